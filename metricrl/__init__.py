@@ -1,0 +1,22 @@
+"""Learn from Q-values which states are alike.
+
+The names below are the public interface. The book is the manual.
+"""
+
+from . import environment as _environment  # noqa: F401  (registers the game)
+from .distractors import AddDistractors
+from .entropy import conditional_entropy, joint_entropy, renyi_entropy
+from .kernel import product_kernel
+from .metric import QMetric
+from .policy import LeastSquaresPolicy, NeighborPolicy
+
+__all__ = [
+    "AddDistractors",
+    "LeastSquaresPolicy",
+    "NeighborPolicy",
+    "QMetric",
+    "conditional_entropy",
+    "joint_entropy",
+    "product_kernel",
+    "renyi_entropy",
+]

@@ -1,0 +1,54 @@
+"""Objectives: each takes one block's Gram matrix, and returns a loss and dloss/dK.
+
+The diagonal of K never moves, so the diagonal of a derivative does not matter.
+"""
+
+import numpy as np
+
+from .entropy import entropy_and_derivative
+from .validation import Array
+
+
+def joint(K: Array, L: Array, alpha: float) -> tuple[float, Array]:
+    r"""Joint entropy :math:`S_\alpha(K \circ L)`: what Eq. 2 minimises."""
+    entropy, derivative = entropy_and_derivative(K * L, alpha)
+    return entropy, derivative * L
+
+
+def gap(K: Array, L: Array) -> tuple[float, Array]:
+    r""":math:`S_2(K \circ L)`, less its value when the Q-values are shuffled."""
+    n = len(K)
+    K2, L2 = K * K, L * L
+    chance = (L2.sum() - n) / (n * (n - 1))  # the mean of L2 off the diagonal
+    paired = np.vdot(K2, L2)
+    shuffled = n + chance * (K2.sum() - n)
+    return np.log(shuffled / paired), 2 * K * (chance / shuffled - L2 / paired)
+
+
+def alignment(K: Array, L: Array) -> tuple[float, Array]:
+    """Minus the log of the cosine between K and L, once both are centred."""
+    Kc, Lc = _centered(K), _centered(L)
+    tiny = 1e-12  # keeps the log finite when every state looks the same
+    KL, KK, LL = np.vdot(Kc, Lc) + tiny, np.vdot(Kc, Kc) + tiny, np.vdot(Lc, Lc) + tiny
+    return np.log(np.sqrt(KK * LL) / KL), Kc / KK - Lc / KL
+
+
+def neighbors(K: Array, Y: Array) -> tuple[float, Array]:
+    """Mean squared error of each row's Q, as predicted by the other rows.
+
+    K has a zero diagonal. Y, shape (n, m + 1), is m targets and a column of ones.
+    """
+    sums = K @ Y
+    mass = sums[:, -1:]
+    predicted = sums / mass
+    error = predicted - Y
+    # d predicted_j / dK_jk = (Y_k - predicted_j) / mass_j; the ones carry the
+    # second term, so the whole derivative is one thin matrix product.
+    pull = error * (2 / len(K)) / mass
+    pull[:, -1] = -np.einsum("jm,jm->j", pull, predicted)
+    return float(np.vdot(error, error)) / len(K), pull @ Y.T
+
+
+def _centered(M: Array) -> Array:
+    means = M.mean(axis=0)
+    return M - means - means[:, None] + means.mean()

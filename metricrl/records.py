@@ -1,0 +1,57 @@
+"""Result files: written whole or not at all, and read back by the book."""
+
+import csv
+import io
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from .experiment import Row
+
+RECORDS = Path(__file__).parent.parent / "book" / "records"
+
+
+def to_csv(rows: Sequence[Row], header: Sequence[str] | None = None) -> bytes:
+    """Format rows as CSV; the header defaults to every key, in order of appearance."""
+    header = header or list({key: None for row in rows for key in row})
+    text = io.StringIO()
+    writer = csv.DictWriter(text, header, lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue().encode()
+
+
+def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
+    """Write files into `folder`, replacing earlier ones only once all are complete."""
+    with TemporaryDirectory(dir=folder, prefix=".partial-") as staging:
+        for name, content in contents.items():
+            Path(staging, name).write_bytes(content)
+        for name in contents:
+            os.replace(Path(staging, name), folder / name)
+
+
+def read_record(name: str) -> tuple[Any, str]:
+    """Read one of the book's recorded benchmarks. This needs pandas and a checkout.
+
+    Returns
+    -------
+    rows : pandas.DataFrame
+        One row for each run.
+    provenance : str
+        A Markdown sentence with the command, the versions and the hardware.
+    """
+    import pandas
+
+    path = RECORDS / f"{name}.csv"
+    if not path.exists():
+        raise FileNotFoundError(
+            f"{path} is missing. Records ship with the repository, not the wheel: "
+            "install a clone with `pip install -e`."
+        )
+    about = json.loads(path.with_suffix(".json").read_text())
+    versions = ", ".join(f"{key} {value}" for key, value in about["versions"].items())
+    provenance = f"Recorded by `{about['command']}` on {about['hardware']}; {versions}."
+    return pandas.read_csv(path), provenance

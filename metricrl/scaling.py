@@ -1,0 +1,64 @@
+"""Put features and Q-values on a scale that units and wild cells do not change."""
+
+import numpy as np
+
+from .validation import Array
+
+CLIP = 5.0  # typical deviations from the median, beyond which a cell is pulled in
+REACH = 3.5  # no standardised cell is larger, however rare its value
+
+
+def tame(X: Array) -> Array:
+    """Return X, shape (n, d), with its outliers pulled in and its columns centred.
+
+    A column's typical deviation is the median of those that are not zero, so a
+    pixel that is rarely lit does not count as an outlier.
+    """
+    n, d = X.shape
+    ordered = np.sort(X.T, axis=1)
+    median = ordered[:, n // 2].copy()
+    ordered -= median[:, None]
+    np.abs(ordered, out=ordered).sort(axis=1)
+    zeros = np.count_nonzero(ordered == 0, axis=1)
+    bound = CLIP * ordered[np.arange(d), (zeros + n - 1) // 2]
+    tamed = np.clip(X - median, -bound, bound)
+    tamed -= tamed.mean(axis=0)
+    return tamed
+
+
+def standardize(X: Array, dtype: type = np.float64) -> tuple[Array, Array]:
+    """Return tamed columns of about unit size, (n, d), and their scales, (d,).
+
+    The scale is the standard deviation, raised where it would inflate a rare
+    value. A constant column has scale 0, and becomes all zero.
+    """
+    n, d = X.shape
+    Z, scale = np.empty((n, d), dtype), np.empty(d)
+    step = max(8, 2**17 // n)  # a few columns at a time, to stay in the cache
+    for part in (slice(start, start + step) for start in range(0, d, step)):
+        tamed = tame(np.asfortranarray(X[:, part]))
+        largest = np.abs(tamed).max(axis=0)
+        tamed /= np.where(largest > 0, largest, 1)
+        relative = np.maximum(tamed.std(axis=0), 1 / REACH)
+        Z[:, part], scale[part] = tamed / relative, largest * relative
+    wild = np.flatnonzero((scale > 0) & ~((scale > 1e-140) & (scale < 1e140)))
+    if len(wild):
+        raise ValueError(
+            f"Column {wild[0]} varies by about {scale[wild[0]]:.0e}, too extreme for "
+            "its weight to be a float64. Change its units."
+        )
+    return Z, scale
+
+
+def standardize_targets(Y: Array, groups: list[Array]) -> Array:
+    """Tame targets, shape (n, m), within each group; then scale them all alike.
+
+    One scale for all groups leaves an action whose Q hardly varies with little say.
+    """
+    tamed = np.zeros_like(Y)
+    for rows in groups:
+        tamed[rows] = tame(Y[rows])
+    largest = np.abs(tamed).max(axis=0)
+    tamed /= np.where(largest > 0, largest, 1)
+    size = tamed[np.concatenate(groups)].std(axis=0)
+    return tamed / np.where(size > 0, size, 1)

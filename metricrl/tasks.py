@@ -1,0 +1,126 @@
+"""One-step decision tasks with known answers, for the book and the benchmarks."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.stats import ortho_group
+from sklearn import datasets
+
+from .environment import HEIGHT, PixelCatch
+from .validation import Array, check_choice
+
+N_TEST = 1000
+
+
+class Task(NamedTuple):
+    """A log to learn from, and fresh states on which to judge the policy."""
+
+    X: Array  #: States, shape (n, d).
+    y: Array  #: Their Q-values, shape (n,).
+    actions: Array  #: The actions taken, shape (n,).
+    X_test: Array  #: Fresh states, shape (m, d).
+    best: Array  #: Their best actions, shape (m,).
+    real: Callable[[Array], Array]  #: From states to the real features: the ceiling.
+
+    def success(self, policy: Any) -> float:
+        """Fit `policy` on the log; return the share of fresh states it gets right."""
+        policy.fit(self.X, self.y, actions=self.actions)
+        return float(np.mean(policy.predict(self.X_test) == self.best))
+
+    def without_distractors(self) -> "Task":
+        """Return the same task with only its real features."""
+        X, X_test = self.real(self.X), self.real(self.X_test)
+        return self._replace(X=X, X_test=X_test, real=np.asarray)
+
+
+def _sign(real: Array) -> Array:
+    return (real.prod(axis=1) > 0).astype(int)
+
+
+def _ring(real: Array) -> Array:
+    return np.digitize((real**2).sum(axis=1), [0.42, 0.85])
+
+
+# name: (best action, actions, real features, all features, training states)
+RULES = {
+    "xor": (_sign, 2, 2, 100, 400),
+    "rings": (_ring, 3, 2, 100, 600),
+    "parity": (_sign, 2, 3, 30, 1000),
+    "rotated_xor": (_sign, 2, 2, 20, 1000),
+}
+
+
+def rule_task(name: str, seed: int, n: int | None = None, d: int | None = None) -> Task:
+    """Draw n states uniform in [-1, 1]^d, each with a random action worth +1 or -1."""
+    rule, n_actions, k, usual_d, usual_n = RULES[check_choice(name, "name", RULES)]
+    n, d = n or usual_n, d or usual_d
+    rng = np.random.default_rng(seed)
+    X = rng.uniform(-1, 1, (n + N_TEST, d))
+    best, actions = rule(X[:, :k]), rng.integers(n_actions, size=n)
+    back = np.eye(d, k)
+    if name == "rotated_xor":
+        rotation = ortho_group.rvs(d, random_state=rng)
+        X, back = X @ rotation, rotation.T[:, :k]
+    y = np.where(actions == best[:n], 1.0, -1.0)
+    return Task(X[:n], y, actions, X[n:], best[n:], lambda states: states @ back)
+
+
+def labelled_task(
+    name: str, seed: int, n: int | None = None, copies: int = 0, tries: int = 3
+) -> Task:
+    """Turn a data set bundled with scikit-learn into a log: Q is 1 for the label.
+
+    Each of n examples (two thirds by default) is logged under `tries` distinct
+    actions. `copies` shuffled copies of every column are added as distractors.
+    """
+    rng = np.random.default_rng(seed)
+    real, labels = getattr(datasets, f"load_{name}")(return_X_y=True)
+    order = rng.permutation(len(real))
+    real, labels = real[order], labels[order]
+    X = np.hstack([real] + [rng.permuted(real, axis=0) for _ in range(copies)])
+    n, d = n or 2 * len(X) // 3, real.shape[1]
+    tried = rng.random((n, labels.max() + 1)).argsort(axis=1)[:, :tries]
+    rows, actions = np.repeat(np.arange(n), tried.shape[1]), tried.ravel()
+    y = (actions == labels[rows]).astype(float)
+    return Task(X[rows], y, actions, X[n:], labels[n:], lambda states: states[:, :d])
+
+
+def game_task(
+    width: int, seed: int, start: str = "filled", steps: int = 200, test: int = 300
+) -> Task:
+    """Play the pixel game at random; the next images with a pixel to catch are the test."""
+    images, actions, rewards = play_at_random(width, start, steps + test, seed)
+    last = np.s_[:, width - 1 :: width]
+    fresh = images[steps:][images[steps:][last].any(axis=1)]
+    y = rewards[np.arange(steps), actions[:steps]]
+    best = fresh[last].argmax(axis=1)
+    return Task(images[:steps], y, actions[:steps], fresh, best, lambda X: X[last])
+
+
+def play_at_random(
+    width: int, start: str, steps: int, seed: int
+) -> tuple[Array, Array, Array]:
+    """Return images (steps, 5N), random actions (steps,) and all rewards (steps, 5).
+
+    Actions do not change the images, so five games with one seed, each holding
+    one action, tell what every action would have earned.
+    """
+    games = [PixelCatch(width, start=start) for _ in range(HEIGHT)]
+    image = [game.reset(seed=seed)[0] for game in games][0]
+    images, rewards = np.empty((steps, len(image))), np.empty((steps, HEIGHT))
+    for step in range(steps):
+        images[step] = image
+        for action, game in enumerate(games):
+            image, rewards[step, action], *_ = game.step(action)
+    actions = np.random.default_rng([seed, 1]).integers(HEIGHT, size=steps)
+    return images, actions, rewards
+
+
+def make_task(name: str, seed: int) -> Task:
+    """Build one of the book's six tasks: "game", "digits" or a key of `RULES`."""
+    if name == "game":
+        return game_task(2000, seed)
+    if name == "digits":
+        return labelled_task("digits", seed, n=1300, copies=7)
+    return rule_task(name, seed)
