@@ -4,14 +4,18 @@ The names below are the public interface. The book is the manual.
 """
 
 from . import environment as _environment  # noqa: F401  (registers the game)
+from .control import FittedQ
 from .distractors import AddDistractors
 from .entropy import conditional_entropy, joint_entropy, renyi_entropy
+from .increments import IncrementMetric
 from .kernel import product_kernel
 from .metric import QMetric
 from .policy import LeastSquaresPolicy, NeighborPolicy
 
 __all__ = [
     "AddDistractors",
+    "FittedQ",
+    "IncrementMetric",
     "LeastSquaresPolicy",
     "NeighborPolicy",
     "QMetric",

@@ -37,7 +37,7 @@ def informative_groups(Z: Array, Y: Array, actions: Any) -> list[Array]:
         warnings.warn(
             f"{cause} constant under every action, so there is nothing to learn. The "
             "metric is uniform over the standardised features.",
-            stacklevel=3,
+            stacklevel=4,
         )
     return groups
 

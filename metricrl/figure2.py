@@ -1,9 +1,9 @@
 """The paper's experiment (Section 3), as trials for the runner."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
-import warnings
 
 import numpy as np
 

@@ -67,11 +67,15 @@ def neighbor_gram(Z: Array) -> Array:
     A loss that uses only ratios within a row cannot tell the difference, and
     these entries do not underflow however many features there are.
     """
-    K = (2 * Z) @ Z.T
-    K -= np.einsum("ji,ji->j", Z, Z)
+    # 2 z_j . z_k - |z_k|^2 in one product; |z_j|^2 cancels within the row.
+    left, right = np.empty((2, len(Z), Z.shape[1] + 1), Z.dtype)
+    left[:, :-1], left[:, -1] = Z, -0.5
+    right[:, :-1], right[:, -1] = Z, np.einsum("ji,ji->j", Z, Z)
+    left *= 2
+    K = left @ right.T
     np.fill_diagonal(K, -np.inf)
     K -= K.max(axis=1, keepdims=True)
-    np.exp(np.maximum(K, LOG_FLOOR, out=K), out=K)
+    np.exp(K.clip(LOG_FLOOR, 0, out=K), out=K)
     np.fill_diagonal(K, 0)
     return K
 
@@ -84,7 +88,7 @@ def theta_gradient(X: Array, G: Array) -> Array:
     """
     ones = np.ones(len(G), G.dtype)
     degree = G @ ones + ones @ G
-    return 2 * np.einsum("ji,ji->i", X, G @ X) - np.einsum("j,ji,ji->i", degree, X, X)
+    return 2 * np.einsum("ji,ji->i", X, G @ X) - degree @ (X * X)
 
 
 def projection_gradient(X: Array, Z: Array, G: Array) -> Array:

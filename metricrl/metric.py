@@ -5,18 +5,15 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.exceptions import ConvergenceWarning
-from tqdm import tqdm
 
 from . import objectives
 from . import validation as check
 from .base import LearnedMetric
-from .blocks import entropy_problems, gram_blocks, informative_groups, with_q_kernel
+from .blocks import entropy_problems, gram_blocks, with_q_kernel
 from .entropy import gram_entropy
 from .kernel import gram
-from .optimizer import Optimizer, one_thread, prune, reachable, rescale
+from .optimizer import Optimizer, prune, reachable, rescale
 from .problem import Problem
-from .scaling import standardize, standardize_targets
 from .selection import Search
 from .validation import Array, Seed
 
@@ -125,36 +122,13 @@ class QMetric(LearnedMetric):
         -------
         self
         """
-        with check.all_or_nothing(self), one_thread():
+        with check.all_or_nothing(self):
             states = check.check_fit_states(self, X)
             self._check_options(states.shape[1])
             q = check.check_values(y, len(states))[:, None]
-            dtype = np.float32 if self.objective == "neighbors" else np.float64
-            Z, scale = standardize(states, dtype)
-            varying = np.flatnonzero(scale)
-            Z = Z if scale.all() else Z[:, varying]
-            groups = informative_groups(Z, q, actions)
-
             vars(self).pop("eta_", None)
-            k, d = self.n_components, len(varying)
-            with tqdm(desc="QMetric", disable=not self.verbose) as bar:
-                optimizer = Optimizer(self.max_iter, bar.update)
-                if groups:
-                    q = standardize_targets(q, groups)
-                    found = self._solve(Z, q, groups, optimizer)
-                else:
-                    found = np.ones(d) if k is None else np.eye(k, d)
-            metric = np.zeros((*found.shape[:-1], len(scale)))
-            metric[..., varying] = found
-            self._set_metric(metric, scale)
-            self.history_, self.n_iter_ = optimizer.history, len(optimizer.history)
-            if not optimizer.converged:
-                warnings.warn(
-                    f"The optimiser had not converged within max_iter={self.max_iter}. "
-                    "The metric is usable; more iterations may improve it.",
-                    ConvergenceWarning,
-                    stacklevel=2,
-                )
+            dtype = np.float32 if self.objective == "neighbors" else np.float64
+            self._learn(states, q, actions, dtype, self.n_components)
         return self
 
     def _check_options(self, d: int) -> None:
@@ -175,10 +149,13 @@ class QMetric(LearnedMetric):
             )
 
     def _solve(
-        self, Z: Array, q: Array, groups: list[Array], optimizer: Optimizer
+        self,
+        Z: Array,
+        q: Array,
+        groups: list[Array],
+        rng: np.random.Generator,
+        optimizer: Optimizer,
     ) -> Array:
-        """Return weights (d,) or a projection (k, d) of the standardised states."""
-        rng = np.random.default_rng(check.draw_seed(self.random_state))
         k, d = self.n_components, Z.shape[1]
         if k is not None:
             start = Search(Z, q, groups, rng, optimizer).projection(k)

@@ -88,7 +88,8 @@ class Optimizer:
             function, x, jac=True, method="L-BFGS-B", callback=callback, options=options
         )
         self.converged &= result.status != 1
-        return decode(result.x)[0]
+        found = decode(result.x)[0]
+        return found if found.any() else start  # all weights 0 is no metric
 
     def constrained(
         self, joint: Problem, marginal: Problem, eta: float, start: Array

@@ -1,6 +1,7 @@
 """Cheap first guesses at which features, or which directions, predict Q."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from .validation import Array
 SPREAD = 2.0  # the standard deviation of log K along a row, while searching
 SURVIVE = 0.8  # the share of features that outlives a round
 STEP = 0.25  # the change in log theta for one standard deviation of gradient
+LEADERS = 10_240  # the most features whose products with every other are tried
 
 
 def at_spread(problem: Problem, theta: Array) -> Array:
@@ -62,17 +64,24 @@ def rank_alone(problem: Problem) -> Array:
     return np.argsort(-explained, kind="stable")
 
 
-def rank_pairs(problem: Problem, leaders: Array) -> Array:
-    """Order features by the most of Q that their product with a leader explains."""
-    best = np.zeros(problem.shape[1])
-    for some in np.array_split(leaders, -(-len(leaders) // 256)):
-        explained = np.zeros((len(some), len(best)), np.float32)
-        for X, target, _ in problem.blocks:
-            for y in target[:, :-1].T:
-                explained += ((X[:, some].T * y) @ X) ** 2 / len(X)
-        np.maximum(best, explained.max(axis=0), out=best)
-        best[some] = np.maximum(best[some], explained.max(axis=1))
-    return np.argsort(-best, kind="stable")
+def rank_pairs(problem: Problem, order: Array) -> Array:
+    """Order features by the most of Q that their product with another explains.
+
+    One of each pair comes from the first `LEADERS` of `order`, which bounds the cost.
+    """
+    d, tile = len(order), 512
+    best, blocks = np.zeros(d), problem.on(order).blocks
+    for i in range(0, min(d, LEADERS), tile):
+        rows = np.s_[i : i + tile]
+        scaled = [b.X[:, rows].T * (b.target[:, 0] / len(b.X) ** 0.5) for b in blocks]
+        for columns in (np.s_[j : j + tile] for j in range(i, d, tile)):
+            explained: Any = 0
+            for left, block in zip(scaled, blocks, strict=True):
+                products = left @ block.X[:, columns]
+                explained += np.square(products, out=products)
+            best[rows] = np.maximum(best[rows], explained.max(axis=1))
+            best[columns] = np.maximum(best[columns], explained.max(axis=0))
+    return order[np.argsort(-best, kind="stable")]
 
 
 def best_directions(problem: Problem, k: int) -> Array:

@@ -17,7 +17,6 @@ from .validation import Array
 
 BLOCK = 256  # rows; up to four times as many while more features than that remain
 FLOOR = 0.25  # added to the error, so that fixing a few last rows earns little
-LEADERS = 2048  # the most features whose products with every other are tried
 MAX_TURNED = 1000  # the most features that a projection mixes
 
 
@@ -73,7 +72,7 @@ class Search:
         together = rank_together(self.deal, self.d, self.optimizer)
         orders = [together, rank_alone(self.problem)]
         if self.d > BLOCK and self.Y.shape[1] == 2:  # a pair can drown in the gradient
-            orders.append(rank_pairs(self.problem, together[:LEADERS]))
+            orders.append(rank_pairs(self.problem, together))
         best = self._refine(
             shortest(c for o in orders for c in self._prefixes(o)).metric
         )

@@ -142,6 +142,24 @@ def check_length(values: Array, n: int, name: str) -> Array:
     return values
 
 
+def check_next_states(next_states: Any, states: Array) -> Array:
+    """Return the states that followed checked `states`, in the same shape."""
+    following = check_states(next_states, "next_states")
+    if following.shape != states.shape:
+        raise ValueError(
+            f"next_states has shape {following.shape}, but the states have "
+            f"{states.shape}."
+        )
+    return following
+
+
+def check_same_columns(states: Any, next_states: Any) -> None:
+    """Refuse two tables whose columns have the same names in another order."""
+    names = [list(t.columns) for t in (states, next_states) if hasattr(t, "columns")]
+    if len(names) == 2 and names[0] != names[1] and set(names[0]) == set(names[1]):
+        raise ValueError("next_states has the states' columns in another order.")
+
+
 def check_values(y: Any, n: int, name: str = "y") -> Array:
     """Return one finite number for each state, as shape (n,)."""
     if y is None:

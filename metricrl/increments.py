@@ -1,0 +1,79 @@
+"""The rival that the paper argues against: a metric learned from increments."""
+
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from . import validation as check
+from .base import LearnedMetric
+from .optimizer import Optimizer
+from .selection import Search
+from .validation import Array, Seed
+
+
+class IncrementMetric(LearnedMetric):
+    r"""Learn a distance under which states with like one-step increments are close.
+
+    This is the idea of Taylor, Kulis and Sha (2011) as Kriminger et al. describe
+    it, not those authors' algorithm. It is the default learner of :class:`QMetric`
+    with the vector :math:`x' - x`, each column standardised, in place of Q, so the
+    two differ only in what they take "alike" to mean.
+
+    Parameters
+    ----------
+    random_state : int, Generator, RandomState or None, default=None
+        Deals the rows into blocks.
+
+    Attributes
+    ----------
+    theta_, feature_importances_ : ndarray of shape (d,)
+        As in :class:`QMetric`, and so are the other attributes.
+    """
+
+    __metadata_request__fit = {"next_states": True}
+
+    def __init__(self, random_state: Seed = None) -> None:
+        self.random_state = random_state
+
+    def fit(
+        self,
+        X: ArrayLike,
+        y: Any = None,
+        *,
+        next_states: ArrayLike,
+        actions: Any = None,
+    ) -> Self:
+        """Learn the metric. If this fails, an earlier fit is left as it was.
+
+        Parameters
+        ----------
+        X : array-like of shape (n, d)
+            States.
+        y : ignored
+            Q-values play no part.
+        next_states : array-like of shape (n, d)
+            The state that followed each.
+        actions : array-like of shape (n,), optional
+            Discrete labels of the actions taken. None means one action.
+
+        Returns
+        -------
+        self
+        """
+        with check.all_or_nothing(self):
+            states = check.check_fit_states(self, X)
+            check.check_same_columns(X, next_states)
+            increments = check.check_next_states(next_states, states) - states
+            self._learn(states, increments, actions, np.float32)
+        return self
+
+    def _solve(
+        self,
+        Z: Array,
+        Y: Array,
+        groups: list[Array],
+        rng: np.random.Generator,
+        optimizer: Optimizer,
+    ) -> Array:
+        return Search(Z, Y, groups, rng, optimizer).weights()

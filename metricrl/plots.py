@@ -1,0 +1,178 @@
+"""Pictures of a fitted metric and of results. Each takes and returns Matplotlib axes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
+from numpy.typing import ArrayLike
+from sklearn.decomposition import PCA
+from sklearn.utils.validation import check_is_fitted
+
+from . import validation as check
+from .experiment import Row
+from .routing import embed
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+COLORS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555"]
+MARKERS = "os^Dv<>"
+STYLE: Any = {
+    "axes.prop_cycle": plt.cycler(color=COLORS),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlesize": "medium",
+    "figure.constrained_layout.use": True,
+    "figure.dpi": 110,
+    "figure.figsize": (7, 3.4),
+    "image.cmap": "cividis",
+    "legend.fontsize": "small",
+    "legend.frameon": False,
+}
+LABELS = {
+    "metric_learning": "metric learning",
+    "least_squares": "least squares, minimum norm",
+    "least_squares_basic": "least squares, basic",
+}
+
+
+def plot_weights(
+    metric: Any,
+    *,
+    shape: tuple[int, int] | None = None,
+    top: int = 20,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw a fitted metric's ``feature_importances_``, by name or as an image.
+
+    Parameters
+    ----------
+    metric : fitted QMetric or IncrementMetric
+    shape : (height, width), optional
+        Draw the d = height * width weights as an image, row by row.
+    top : int, default=20
+        Otherwise, draw bars for this many of the heaviest features.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    check_is_fitted(metric)
+    weights = metric.feature_importances_
+    if shape is not None and np.prod(shape) != len(weights):
+        raise ValueError(f"shape {shape} does not hold {len(weights)} features.")
+    order = np.argsort(-weights, kind="stable")[: check.check_count(top, "top")]
+    ax = ax or plt.subplots()[1]
+    if shape is not None:
+        image = ax.imshow(weights.reshape(shape), vmin=0, interpolation="nearest")
+        ax.figure.colorbar(image, ax=ax, label="importance")
+        ax.set(xlabel="column", ylabel="row")
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_major_locator(MaxNLocator("auto", integer=True))
+        return ax
+    names = getattr(metric, "feature_names_in_", [f"x{i}" for i in range(len(weights))])
+    ax.barh(range(len(order)), weights[order], tick_label=[names[i] for i in order])
+    ax.set(xlabel="importance", ylim=(len(order) - 0.5, -0.5))
+    return ax
+
+
+def plot_history(metric: Any, *, ax: Axes | None = None) -> Axes:
+    """Draw the loss at each iteration of a fit and, for Eq. 2, the constraint.
+
+    Parameters
+    ----------
+    metric : fitted QMetric or IncrementMetric
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    check_is_fitted(metric)
+    ax = ax or plt.subplots()[1]
+    history = metric.history_
+    for stage in dict.fromkeys(row["stage"] for row in history):
+        losses = [row["loss"] if row["stage"] == stage else np.nan for row in history]
+        ax.plot(losses, "o" if stage == "final" else ".-", label=f"loss: {stage}")
+    if hasattr(metric, "eta_"):
+        ax.plot([row.get("entropy", np.nan) for row in history], label="$S(K)$")
+        ax.axhline(metric.eta_, color=COLORS[-1], linestyle=":", label=r"$\eta$")
+    ax.set(xlabel="iteration", ylabel="nats" if hasattr(metric, "eta_") else "loss")
+    if history:
+        ax.legend()
+    return ax
+
+
+def plot_states(
+    metric: Any, X: ArrayLike, y: ArrayLike, *, axes: Sequence[Axes] | None = None
+) -> Sequence[Axes]:
+    """Draw states before and after a fitted metric, coloured by Q.
+
+    More than two dimensions are shown by their first two principal components.
+    Pass the rows of one action: only their Q-values are comparable.
+
+    Parameters
+    ----------
+    metric : fitted transformer
+    X : array-like of shape (n, d)
+    y : array-like of shape (n,)
+    axes : two Axes, optional
+
+    Returns
+    -------
+    two Axes
+    """
+    states = check.check_new_states(metric, X)
+    q = check.check_values(y, len(states))
+    if axes is None:
+        axes = plt.subplots(1, 2, layout="constrained")[1]
+    views = {"before": states, "after": embed(metric, X, states)}
+    if states.shape[1] == 2:
+        views["after"] = np.asarray(metric.transform(X))
+    for ax, (title, Z) in zip(axes, views.items(), strict=True):
+        name = "axis"
+        if Z.shape[1] > 2:
+            Z, name = PCA(2, random_state=0).fit_transform(Z), "principal component"
+        Z = np.pad(Z, [(0, 0), (0, 2 - Z.shape[1])])
+        dots = ax.scatter(*Z.T, c=q, s=12)
+        ax.set(title=title, xlabel=f"{name} 1", ylabel=f"{name} 2")
+        ax.set_aspect("equal", adjustable="datalim")
+    ax.figure.colorbar(dots, ax=ax, label="Q")
+    return axes
+
+
+def plot_figure2(rows: Sequence[Row], *, ax: Axes | None = None) -> Axes:
+    """Draw mean success by width, with interquartile bars and the paper's two figures.
+
+    Parameters
+    ----------
+    rows : list of dict
+        From :func:`metricrl.figure2.run_figure2`.
+    ax : Axes, optional
+
+    Returns
+    -------
+    Axes
+    """
+    ax = ax or plt.subplots()[1]
+    scores: dict[str, dict[int, list[float]]] = {}
+    for row in rows:
+        if not np.isnan(row["success_rate"]):
+            by_width = scores.setdefault(row["method"], {})
+            by_width.setdefault(row["width"], []).append(row["success_rate"])
+    for i, (method, by_width) in enumerate(scores.items()):
+        widths = sorted(by_width)
+        means = [np.mean(by_width[width]) for width in widths]
+        quartiles = np.array([np.quantile(by_width[w], [0.25, 0.75]) for w in widths])
+        label, marker = LABELS.get(method, method), MARKERS[i % len(MARKERS)]
+        (line,) = ax.plot(widths, means, marker=marker, markersize=5, label=label)
+        ax.vlines(widths, *quartiles.T, color=line.get_color())
+    if any(row["width"] == 100 for row in rows):
+        stated = "stated in the paper"
+        ax.plot([100, 100], [0.95, 0.3], "k*", ms=12, fillstyle="none", label=stated)
+    ax.axhline(0.2, color=COLORS[-1], linestyle=":", label="chance")
+    ax.set(xlabel="image width $N$", ylabel="success rate", ylim=(0, 1.04))
+    ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
+    return ax
