@@ -95,6 +95,6 @@ class LearnedMetric(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         weights = weights_of(metric) * (scale > 0)
         self.theta_ = weights * per_unit**2
         self.feature_importances_ = weights / (weights.sum() or 1)
-        vars(self).pop("components_", None)
+        self.__dict__.pop("components_", None)
         if metric.ndim == 2:
             self.components_ = metric * per_unit

@@ -26,14 +26,15 @@ class RadialQ:
         self.unit = np.sqrt(Z.var(axis=0).sum()) or 1.0
         sample = np.random.default_rng(seed).permutation(len(Z))[:4000]
         distinct = np.unique((Z[sample] - self.origin) / self.unit, axis=0)
-        count = min(CENTERS, len(distinct))
-        centers, _ = kmeans_plusplus(
-            distinct, count, random_state=seed, n_local_trials=1
-        )
+        count = min(CENTERS, len(distinct), 1 + len(Z) // 6)
+        centers, _ = kmeans_plusplus(distinct, count, random_state=seed, n_local_trials=1)
         apart = np.sort(cdist(centers, centers), axis=1)
-        width = WIDTH * np.median(apart[:, min(4, count - 1)])
-        if count == len(distinct):  # a centre for every state: a table will do
+        if count == len(distinct):  # a few states, each seen often: a table will do
             width = np.median(apart[:, min(1, count - 1)]) / 4 or 1.0
+        else:  # never narrower than Scott's rule, or a line of centres fits the noise
+            d = Z.shape[1]
+            scott = len(Z) ** (-1 / (d + 4)) / np.sqrt(d)
+            width = max(WIDTH * np.median(apart[:, min(4, count - 1)]), scott)
         self.slopes = centers.T / width**2
         self.offsets = -(centers**2).sum(axis=1) / (2 * width**2)
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from . import objectives
-from .entropy import entropy_and_derivative
+from .entropy import entropy_and_derivative, gram_entropy
 from .kernel import gram
 from .problem import Block, Objective, Problem
 from .validation import Array, check_actions
@@ -68,3 +68,8 @@ def entropy_problems(blocks: list[Block], alpha: float) -> tuple[Problem, Proble
         Problem(blocks, with_q_kernel(lambda K, L: objectives.joint(K, L, alpha))),
         Problem(blocks, lambda K, _: entropy_and_derivative(K, alpha)),
     )
+
+
+def q_entropy(blocks: list[Block], alpha: float) -> float:
+    """Return S(L), averaged over actions: the paper's choice of eta."""
+    return sum(b.share * gram_entropy(gram(b.target), alpha) for b in blocks)

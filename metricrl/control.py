@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from tqdm import tqdm
 
 from . import validation as check
+from .base import LearnedMetric
 from .bellman import RadialQ, RegressorQ, iterate
 from .exploration import Explorer
 from .hashing import hash_rows
@@ -146,7 +147,7 @@ class FittedQ(GreedyPolicy):
             explorer = Explorer(env, budget, relevance.rng, bar.update)
             self.actions_ = explorer.labels
             self.n_features_in_ = explorer.log.states.shape[1]
-            vars(self).pop("feature_names_in_", None)
+            self.__dict__.pop("feature_names_in_", None)
             models: list[Model] = []
             try:
                 self._explore(explorer, relevance, models)
@@ -199,6 +200,10 @@ class FittedQ(GreedyPolicy):
                 checked, actions, rewards, next_states, terminated, truncated
             )
             self._finish(self._round(data, relevance, None, online=False), data, [])
+            if hasattr(self, "feature_names_in_") and isinstance(
+                self.metric_, LearnedMetric
+            ):
+                self.metric_.feature_names_in_ = self.feature_names_in_
         return self
 
     def _begin(self) -> Relevance:

@@ -46,8 +46,8 @@ class Explorer:
         self.curve: list[dict[str, Any]] = []
         self.wanders: list[tuple[float, float]] = []  # each one's return and hold
         # An episode that would not end is cut, as a time limit would cut it.
-        limit = getattr(env.spec, "max_episode_steps", None) or 100
-        self.longest = max(budget // 20, min(limit, budget // 4), 1)
+        limit = getattr(env.spec, "max_episode_steps", None) or 10
+        self.longest = max(budget // 40, min(limit, budget // 4), 1)
 
     @property
     def log(self) -> Transitions:
@@ -99,7 +99,7 @@ class Explorer:
         Dithering goes nowhere in a system with inertia. Half of the episodes reuse
         the length of one of the best so far.
         """
-        hold = LONGEST_HOLD ** self.rng.random()
+        hold = min(LONGEST_HOLD, self.longest / 4) ** self.rng.random()
         if self.wanders and self.rng.random() < 0.5:
             returns = np.array([total for total, _ in self.wanders])
             better = np.flatnonzero(returns > np.quantile(returns, 0.8))

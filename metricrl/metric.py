@@ -9,9 +9,7 @@ from numpy.typing import ArrayLike
 from . import objectives
 from . import validation as check
 from .base import LearnedMetric
-from .blocks import entropy_problems, gram_blocks, with_q_kernel
-from .entropy import gram_entropy
-from .kernel import gram
+from .blocks import entropy_problems, gram_blocks, q_entropy, with_q_kernel
 from .optimizer import Optimizer, prune, reachable, rescale
 from .problem import Problem
 from .selection import Search
@@ -126,7 +124,7 @@ class QMetric(LearnedMetric):
             states = check.check_fit_states(self, X)
             self._check_options(states.shape[1])
             q = check.check_values(y, len(states))[:, None]
-            vars(self).pop("eta_", None)
+            self.__dict__.pop("eta_", None)
             dtype = np.float32 if self.objective == "neighbors" else np.float64
             self._learn(states, q, actions, dtype, self.n_components)
         return self
@@ -175,9 +173,7 @@ class QMetric(LearnedMetric):
             optimizer.note("final", problem.loss(found), found)
             return found
         joint, marginal = entropy_problems(blocks, self.alpha)
-        eta = self.eta or sum(
-            b.share * gram_entropy(gram(b.target), self.alpha) for b in blocks
-        )
+        eta = self.eta or q_entropy(blocks, self.alpha)
         self.eta_ = reachable(marginal, start, eta)
         start = rescale(marginal, start, self.eta_)
         return optimizer.constrained(joint, marginal, self.eta_, start)

@@ -95,7 +95,8 @@ class Optimizer:
         self, joint: Problem, marginal: Problem, eta: float, start: Array
     ) -> Array:
         """Solve Eq. 2 by the method of multipliers: Eq. 3 plus a quadratic penalty."""
-        multiplier, penalty, latest = 0.0, 10.0, {}
+        multiplier, penalty = 0.0, 10.0
+        latest: dict[str, float] = {}
 
         def lagrangian(metric: Array) -> tuple[float, Array]:
             loss, gradient = joint.evaluate(metric)

@@ -1,11 +1,14 @@
-"""Pictures of a fitted metric and of results. Each takes and returns Matplotlib axes."""
+"""Pictures of a fitted metric and of results. Each plot takes and returns axes."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.animation import FuncAnimation
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from numpy.typing import ArrayLike
 from sklearn.decomposition import PCA
@@ -136,7 +139,7 @@ def plot_states(
         if Z.shape[1] > 2:
             Z, name = PCA(2, random_state=0).fit_transform(Z), "principal component"
         Z = np.pad(Z, [(0, 0), (0, 2 - Z.shape[1])])
-        dots = ax.scatter(*Z.T, c=q, s=12)
+        dots = ax.scatter(Z[:, 0], Z[:, 1], c=q, s=12)
         ax.set(title=title, xlabel=f"{name} 1", ylabel=f"{name} 2")
         ax.set_aspect("equal", adjustable="datalim")
     ax.figure.colorbar(dots, ax=ax, label="Q")
@@ -176,3 +179,23 @@ def plot_figure2(rows: Sequence[Row], *, ax: Axes | None = None) -> Axes:
     ax.set(xlabel="image width $N$", ylabel="success rate", ylim=(0, 1.04))
     ax.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=3)
     return ax
+
+
+def animate(frames: Sequence[Any], titles: Sequence[str], interval: int = 300) -> str:
+    """Return HTML for a small player of RGB frames that needs no network."""
+    figure = Figure(figsize=(4, 2), dpi=80, layout="constrained")
+    ax = figure.subplots()
+    ax.set_axis_off()
+    image = ax.imshow(frames[0], interpolation="nearest")
+
+    def show(i: int) -> list[Any]:
+        image.set_data(frames[i])
+        return [ax.set_title(titles[i])]
+
+    html = FuncAnimation(figure, show, len(frames), interval=interval).to_jshtml()
+    icons = {"minus": "−", "fast-backward": "«", "step-backward": "‹", "pause": "‖"}
+    icons |= {"play fa-flip-horizontal": "◂", "play": "▸", "step-forward": "›"}
+    for icon, sign in (icons | {"fast-forward": "»", "plus": "+"}).items():
+        html = re.sub(rf'<i class="fa fa-{icon}">\s*</i>', sign, html)
+    html = html.replace("<img ", '<img alt="The current frame of the animation" ')
+    return re.sub(r"<link[^>]*>", "", html)

@@ -55,3 +55,14 @@ def read_record(name: str) -> tuple[Any, str]:
     versions = ", ".join(f"{key} {value}" for key, value in about["versions"].items())
     provenance = f"Recorded by `{about['command']}` on {about['hardware']}; {versions}."
     return pandas.read_csv(path), provenance
+
+
+def agreement(live: Any, recorded: Any, column: str, within: float = 0.03) -> float:
+    """Return the share of rerun rows whose `column` is near that of the record.
+
+    Both are DataFrames, matched on every other column of `live`. Other hardware
+    rounds differently and can send a fit elsewhere, so a few rows may differ.
+    """
+    keys = [name for name in live.columns if name != column]
+    both = live.merge(recorded, on=keys, how="left", suffixes=("", "_recorded"))
+    return float(((both[column] - both[f"{column}_recorded"]).abs() <= within).mean())

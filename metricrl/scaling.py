@@ -33,7 +33,8 @@ def standardize(X: Array, dtype: type = np.float64) -> tuple[Array, Array]:
     value. A constant column has scale 0, and becomes all zero.
     """
     n, d = X.shape
-    Z, scale = np.empty((n, d), dtype), np.empty(d)
+    Z: Array = np.empty((n, d), dtype)
+    scale = np.empty(d)
     step = max(8, 2**17 // n)  # a few columns at a time, to stay in the cache
     for part in (slice(start, start + step) for start in range(0, d, step)):
         tamed = tame(np.asfortranarray(X[:, part]))

@@ -89,7 +89,7 @@ class Search:
         theta = self.weights()
         heaviest = np.argsort(-theta, kind="stable")[:MAX_TURNED]
         candidates = []
-        for size in sorted({np.count_nonzero(theta[heaviest]), len(heaviest)}):
+        for size in sorted({int(np.count_nonzero(theta[heaviest])), len(heaviest)}):
             features = heaviest[:size]
             problem = self.problem.on(features)
             start = best_directions(problem, k)

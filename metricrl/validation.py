@@ -33,7 +33,7 @@ def draw_seed(random_state: Seed) -> int:
 
 def check_count(value: Any, name: str, least: int = 1) -> int:
     """Return an integer option, or say why it is not one."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:  # type: ignore[operator]
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
         raise ValueError(f"{name} must be an integer, {least} or more; got {value!r}.")
     return int(value)
 
@@ -63,7 +63,7 @@ def check_gram_size(n: int) -> None:
 
 def check_fit_size(X: Any) -> None:
     """Refuse to fit on a table that is past the stated limit, before copying it."""
-    shape = getattr(X, "shape", ())
+    shape: Any = getattr(X, "shape", ())
     if len(shape) == 2 and shape[0] * shape[1] > MAX_FIT_CELLS:
         raise ValueError(
             f"{shape[0]:,} rows by {shape[1]:,} features is {shape[0] * shape[1]:,} "

@@ -42,6 +42,16 @@ class DynamicsAlone(Relevance):
         return moved if len(moved) > 50 else self.close(data, halves, moved)
 
 
+class QuickTrees(ExtraTreesRegressor):
+    """Extra trees without the milliseconds of dispatch that each step would cost."""
+
+    def predict(self, X):
+        X = np.ascontiguousarray(X, np.float32)
+        return np.mean(
+            [tree.tree_.predict(X)[:, 0] for tree in self.estimators_], axis=0
+        )
+
+
 def ablated(relevance):
     return type("Ablated", (FittedQ,), {"_relevance": relevance})(QMetric())
 
@@ -53,20 +63,18 @@ AGENTS = {
     "dynamics alone": lambda: ablated(DynamicsAlone),
     "Q alone": lambda: ablated(QAlone),
     "extra trees": lambda: FittedQ(
-        regressor=ExtraTreesRegressor(5, min_samples_leaf=10, max_features=0.3)
+        regressor=QuickTrees(10, min_samples_leaf=10, max_features=0.3)
     ),
     "clean": FittedQ,
 }
-GRIDS = [
-    {"env": STEPS, "kind": ["noise", "driven"], "agent": ["Q metric"]},
-    {"env": ["CartPole-v1"], "kind": ["drift", "scrambled"], "agent": ["Q metric"]},
-    {"env": STEPS, "kind": ["none"], "agent": ["clean"]},
-    {"env": STEPS, "kind": ["driven"], "agent": ["Q alone"]},
-    {
-        "env": STEPS,
-        "kind": ["noise", "driven"],
-        "agent": ["no metric", "increment metric", "dynamics alone", "extra trees"],
-    },
+BOTH = ["noise", "driven"]
+GRIDS = [  # seeds, kinds, agents, environments
+    (TRIALS, BOTH, ["Q metric"], STEPS),
+    (TRIALS, ["drift", "scrambled"], ["Q metric"], ["CartPole-v1"]),
+    (TRIALS, ["none"], ["clean"], STEPS),
+    (TRIALS, BOTH, ["dynamics alone"], STEPS),
+    (TRIALS, ["driven"], ["Q alone"], STEPS),
+    (3, BOTH, ["no metric", "increment metric", "extra trees"], STEPS),
 ]
 
 
@@ -109,10 +117,10 @@ def trial(env, kind, agent, seed):
 
 
 if __name__ == "__main__":
-    options = {"trials": TRIALS, "seed": REPORT_SEED, "jobs": flags(__doc__).jobs}
-    rows = [
-        row
-        for grid in GRIDS
-        for row in run_trials(trial, grid, progress=True, **options)
-    ]
+    jobs, rows = flags(__doc__).jobs, []
+    for trials, kinds, agents, envs in GRIDS:
+        grid = {"env": envs, "kind": kinds, "agent": agents}
+        rows += run_trials(
+            trial, grid, trials=trials, seed=REPORT_SEED, jobs=jobs, progress=True
+        )
     record("control", rows)

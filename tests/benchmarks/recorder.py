@@ -12,13 +12,15 @@ from joblib import cpu_count
 
 from metricrl.records import RECORDS, to_csv, write_files
 
-# Defaults were chosen on other seeds; every recorded figure comes from this one.
+# The defaults were chosen on other seeds than this one and the chapters' seed, 0.
 REPORT_SEED = 2013
 
 
-def flags(description):
+def flags(description, parts=()):
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--jobs", type=int, default=-1, help="worker processes")
+    if parts:
+        parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     return parser.parse_args()
 
 

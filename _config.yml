@@ -1,0 +1,46 @@
+title: Metric learning for reinforcement learning
+author: The metricrl contributors
+copyright: "2026"
+only_build_toc_files: true
+exclude_patterns: [".*", _build, build, dist, tests, metricrl, "*.egg-info", README.md, "**/__pycache__"]
+bibtex_bibfiles: [book/references.bib]
+
+execute:
+  execute_notebooks: inline # {eval} needs a live kernel, and a cache would go stale
+  timeout: 1200
+  stderr_output: remove-warn # so that a warning in a cell fails the build
+
+parse:
+  myst_enable_extensions: [amsmath, colon_fence, deflist, dollarmath]
+
+html:
+  use_multitoc_numbering: true
+
+launch_buttons:
+  notebook_interface: ""
+  binderhub_url: ""
+
+sphinx:
+  recursive_update: true
+  extra_extensions:
+    - sphinx.ext.autodoc
+    - sphinx.ext.napoleon
+    - sphinx-mathjax-offline
+  local_extensions:
+    metricrl_book: book/_ext
+  config:
+    nb_execution_raise_on_error: true
+    nb_execution_show_tb: true
+    nb_eval_name_regex: ".+"
+    nb_merge_streams: true
+    autodoc_typehints: none
+    autodoc_member_order: bysource
+    napoleon_use_ivar: true
+    napoleon_use_rtype: false
+    napoleon_use_param: false
+    bibtex_reference_style: author_year
+    html_static_path: [book/_static]
+    html_css_files: [book.css]
+    html_theme_options:
+      navbar_persistent: []
+      logo: {text: metricrl}

@@ -1,0 +1,31 @@
+format: jb-book
+root: book/index
+parts:
+  - caption: The paper
+    numbered: 1
+    chapters:
+      - file: book/principle
+      - file: book/kernel
+      - file: book/entropy
+      - file: book/optimisation
+      - file: book/game
+      - file: book/experiment
+  - caption: The audit
+    numbered: 1
+    chapters:
+      - file: book/claims
+      - file: book/choices
+      - file: book/baselines
+  - caption: Beyond the paper
+    numbered: 1
+    chapters:
+      - file: book/objectives
+      - file: book/own-data
+      - file: book/control
+      - file: book/cost
+  - caption: Reference
+    chapters:
+      - file: book/api
+      - file: book/notation
+      - file: book/modules
+      - file: book/bibliography

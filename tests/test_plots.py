@@ -1,0 +1,43 @@
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+
+from metricrl import QMetric, plots
+
+
+@pytest.fixture(params=["neighbors", "entropy"])
+def fitted(log, request):
+    frame = pd.DataFrame(log[0][:, ::-1], columns=list("abcdef"))
+    yield QMetric(request.param).fit(frame, log[1], actions=log[2]), frame
+    plt.close("all")
+
+
+def test_weights_by_name_and_as_an_image(fitted):
+    metric, ax = fitted[0], plt.subplots()[1]
+    assert plots.plot_weights(metric, top=2, ax=ax) is ax and len(ax.patches) == 2
+    assert ax.get_yticklabels()[0].get_text() == "f"
+    image = plots.plot_weights(metric, shape=(2, 3)).images[0].get_array()
+    assert np.array_equal(image.ravel(), metric.feature_importances_)
+    with pytest.raises(ValueError, match="6 features"):
+        plots.plot_weights(metric, shape=(2, 2))
+
+
+def test_history_shows_every_loss(fitted):
+    lines = [x for x in plots.plot_history(fitted[0]).lines if "loss" in x.get_label()]
+    drawn = np.nansum([line.get_ydata() for line in lines], axis=0)
+    assert np.allclose(drawn, [row["loss"] for row in fitted[0].history_])
+
+
+def test_states_are_coloured_by_q(fitted, log):
+    _, after = plots.plot_states(*fitted, log[1])
+    (dots,) = after.collections
+    assert np.array_equal(dots.get_array(), log[1])
+    assert abs(np.corrcoef(dots.get_offsets()[:, 0], log[0][:, 0])[0, 1]) > 0.99
+
+
+def test_figure2_bars_are_interquartile():
+    rows = [{"width": 3, "method": "m", "success_rate": s} for s in (0, 0, 0.2, 0.4, 1)]
+    ax = plots.plot_figure2(rows)
+    assert ax.lines[0].get_ydata() == pytest.approx([0.32])
+    assert ax.collections[0].get_segments()[0][:, 1] == pytest.approx([0, 0.4])
