@@ -33,6 +33,7 @@ sphinx:
     nb_execution_show_tb: true
     nb_eval_name_regex: ".+"
     nb_merge_streams: true
+    myst_heading_anchors: 2
     autodoc_typehints: none
     autodoc_member_order: bysource
     napoleon_use_ivar: true

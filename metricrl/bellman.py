@@ -27,7 +27,9 @@ class RadialQ:
         sample = np.random.default_rng(seed).permutation(len(Z))[:4000]
         distinct = np.unique((Z[sample] - self.origin) / self.unit, axis=0)
         count = min(CENTERS, len(distinct), 1 + len(Z) // 6)
-        centers, _ = kmeans_plusplus(distinct, count, random_state=seed, n_local_trials=1)
+        centers, _ = kmeans_plusplus(
+            distinct, count, random_state=seed, n_local_trials=1
+        )
         apart = np.sort(cdist(centers, centers), axis=1)
         if count == len(distinct):  # a few states, each seen often: a table will do
             width = np.median(apart[:, min(1, count - 1)]) / 4 or 1.0

@@ -1,0 +1,54 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.ready
+BENCH := tests/benchmarks
+
+.PHONY: book test lint figure benchmark benchmark-sweeps benchmark-control clean
+
+book: $(READY) ## Render the book to _build/html/index.html
+	PATH="$(CURDIR)/$(BIN):$$PATH" jupyter-book build . -W -n --keep-going $(BOOKFLAGS)
+
+test: $(READY) ## Run the unit tests and every chapter
+	$(BIN)/pytest $(PYTESTFLAGS)
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+figure: $(READY) ## Redraw the README's picture
+	$(BIN)/python -m metricrl figure2 --out _build/figure2
+	cp _build/figure2/figure2.png book/figure2.png
+
+benchmark: $(READY) .envs/metric-learn/.ready ## Record speed and memory (Linux)
+	$(BIN)/pip install -q ncafs==0.2.1
+	$(BIN)/python $(BENCH)/peers.py
+	$(BIN)/python $(BENCH)/scaling.py
+
+benchmark-sweeps: $(READY) ## Record the audit and the table of tasks
+	$(BIN)/python $(BENCH)/sweeps.py
+
+benchmark-control: $(READY) .envs/deep/.ready ## Record the control comparison
+	$(BIN)/python $(BENCH)/control.py
+	.envs/deep/bin/python $(BENCH)/control_deep.py
+
+clean:
+	rm -rf _build
+
+$(READY): pyproject.toml book/requirements.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "metricrl needs Python 3.11 or later; try make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -r book/requirements.txt -e .
+	touch $@
+
+# metric-learn does not run on current scikit-learn.
+.envs/metric-learn/.ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q metric-learn==0.7.0 scikit-learn==1.5.2
+	touch $@
+
+# On Linux, point PIP_EXTRA_INDEX_URL at PyTorch's CPU index to avoid the CUDA build.
+.envs/deep/.ready:
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install -q torch==2.13.0 stable-baselines3==2.9.2 -e .
+	touch $@

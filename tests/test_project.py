@@ -1,0 +1,53 @@
+"""The README, the docstrings and the map of modules say what is true."""
+
+import ast
+import doctest
+import importlib
+import re
+from pathlib import Path
+
+import pytest
+
+from metricrl.records import read_record
+
+ROOT = Path(__file__).parents[1]
+README = (ROOT / "README.md").read_text("utf-8")
+
+
+def test_the_readme_example_prints_what_it_says(capsys):
+    code = re.search(r"```python\n(.*?)```", README, re.S)[1]
+    exec(code, {})
+    assert capsys.readouterr().out.splitlines() == re.findall(r"print.*  # (.*)", code)
+
+
+def test_the_readme_repeats_the_recorded_figures():
+    choices, objectives, control = (
+        read_record(name)[0] for name in ("choices", "objectives", "control")
+    )
+    game = choices.query("sweep == 'choices' and method == 'ours'").success_rate.mean()
+    tasks = objectives.query("method == 'neighbors'").groupby("task").score.mean()
+    driven = control.query("agent == 'Q metric' and kind == 'driven'")
+    figures = [f"{game:.0%}", f"{tasks.game:.0%}", f"{tasks.digits:.0%}"]
+    figures += [f"{mean:.0f}" for mean in driven.groupby("env").final.mean()]
+    assert sorted(re.findall(r"\*\*(-?\d+%?)\*\*", README)) == sorted(figures)
+
+
+@pytest.mark.parametrize("name", ["kernel", "entropy", "metric"])
+def test_docstring_examples(name):
+    result = doctest.testmod(importlib.import_module(f"metricrl.{name}"))
+    assert result.attempted and not result.failed
+
+
+def test_imports_point_down_the_map_of_modules():
+    order = re.findall(
+        r"^\| `(\w+)`", (ROOT / "book/modules.md").read_text("utf-8"), re.M
+    )
+    paths = {path.stem: path for path in (ROOT / "metricrl").glob("*.py")}
+    assert sorted([*order, "__init__"]) == sorted(paths)
+    for position, name in enumerate(order):
+        for node in ast.walk(ast.parse(paths[name].read_text("utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.level:
+                imported = (
+                    {node.module} if node.module else {a.name for a in node.names}
+                )
+                assert imported <= set(order[position + 1 :]), name
