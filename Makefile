@@ -11,9 +11,15 @@ book: $(READY) ## Render the book to _build/html/index.html
 test: $(READY) ## Run the unit tests and every chapter
 	$(BIN)/pytest $(PYTESTFLAGS)
 
-lint: $(READY)
+lint: $(READY) ## The chapters' cells too
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	mkdir -p _build/lint
+	for page in book/*.md; do \
+	  $(BIN)/jupytext -q --to ipynb $$page -o _build/lint/$$(basename $$page .md).ipynb || exit; \
+	done
+	$(BIN)/ruff check --ignore D,B905 _build/lint/*.ipynb
+	$(BIN)/ruff format --check _build/lint/*.ipynb
 	$(BIN)/mypy
 
 figure: $(READY) ## Redraw the README's picture

@@ -34,9 +34,10 @@ sphinx:
     nb_eval_name_regex: ".+"
     nb_merge_streams: true
     myst_heading_anchors: 2
+    autodoc_preserve_defaults: true
     autodoc_typehints: none
     autodoc_member_order: bysource
-    napoleon_use_ivar: true
+    napoleon_custom_sections: [[Attributes, params_style]]
     napoleon_use_rtype: false
     napoleon_use_param: false
     bibtex_reference_style: author_year

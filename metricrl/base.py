@@ -12,7 +12,8 @@ from tqdm import tqdm
 
 from .blocks import informative_groups
 from .optimizer import Optimizer, one_thread, weights_of
-from .scaling import standardize, standardize_targets
+from .scaling import standardize
+from .selection import choose_targets
 from .validation import Array, Seed, check_new_states, draw_seed
 
 
@@ -62,7 +63,7 @@ class LearnedMetric(OneToOneFeatureMixin, TransformerMixin, BaseEstimator):
         with one_thread(), tqdm(desc="Fitting", disable=not self.verbose) as bar:
             optimizer = Optimizer(self.max_iter, bar.update)
             if groups:
-                Y = standardize_targets(Y, groups)
+                Y = choose_targets(Z, Y, groups, rng)
                 found = self._solve(Z, Y, groups, rng, optimizer)
             else:
                 found = np.ones(len(varying)) if k is None else np.eye(k, len(varying))

@@ -67,19 +67,20 @@ def leader(models: list[Model], doubt: float) -> Model:
 class FittedQ(GreedyPolicy):
     r"""Alternate between estimating Q and learning a metric from it.
 
-    Each round fits the metric to sampled returns, adds the features that predict
-    how the chosen ones change, and under that metric repeats the regression
+    Each round fits the metric to sampled returns, which estimate Q, adds the features
+    that predict how the chosen ones change, and under that metric repeats
 
     .. math:: Q(x, a) \leftarrow r + \gamma\, (1 - \text{terminated}) \max_b Q(x', b)
 
-    A time limit bootstraps; termination does not.
+    A time limit bootstraps; termination does not. The fitted Q reaches the next
+    metric only through the returns that its policy earns, so ``fit`` is one round.
 
     Parameters
     ----------
     metric : transformer or None, default=None
         Such as ``QMetric()``. None learns no metric, and only standardises.
         A projection, an ``IncrementMetric`` or any other transformer is used as
-        it was fitted, with no features added.
+        it was fitted, with no features added, and is given arrays.
     regressor : scikit-learn regressor or None, default=None
         Stands for Q, one clone for each action. None is ridge regression on 300
         normalised radial basis functions.
@@ -94,7 +95,8 @@ class FittedQ(GreedyPolicy):
     Attributes
     ----------
     metric_ : transformer or None
-        A fitted clone of `metric`: the one that the policy uses.
+        A fitted clone of `metric`: the one that the policy uses. The features that
+        it keeps have equal importance. Its ``history_`` is of one fit to returns.
     actions_ : ndarray of shape (n_actions,)
         The labels of the actions.
     learning_curve_ : list of dict
@@ -132,7 +134,8 @@ class FittedQ(GreedyPolicy):
         ----------
         env : gymnasium.Env
             With ``Box`` observations, which are flattened, and ``Discrete`` actions.
-            Its episodes need not end.
+            Its episodes need not end. Without a ``TimeLimit`` they are cut at a
+            fortieth of `total_steps`, a length that doubles while nothing happens.
         total_steps : int
             Every call of ``env.step`` counts, those that evaluate a policy too.
 
@@ -148,6 +151,7 @@ class FittedQ(GreedyPolicy):
             self.actions_ = explorer.labels
             self.n_features_in_ = explorer.log.states.shape[1]
             self.__dict__.pop("feature_names_in_", None)
+            self._columns: list[Any] = []
             models: list[Model] = []
             try:
                 self._explore(explorer, relevance, models)

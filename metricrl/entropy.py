@@ -32,7 +32,10 @@ def renyi_entropy(K: ArrayLike, alpha: float = 1.01) -> float:
     1.3863
     """
     alpha = check_positive(alpha, "alpha")
-    return spectrum_entropy(_check_gram(K, "K")[1], alpha)
+    eigenvalues = _check_gram(K, "K")[1]
+    if getattr(K, "dtype", None) == np.float32:  # its rounding noise is larger
+        eigenvalues[eigenvalues < np.finfo(np.float32).eps * eigenvalues[-1]] = 0
+    return spectrum_entropy(eigenvalues, alpha)
 
 
 def joint_entropy(K: ArrayLike, L: ArrayLike, alpha: float = 1.01) -> float:

@@ -46,7 +46,8 @@ class Explorer:
         self.curve: list[dict[str, Any]] = []
         self.wanders: list[tuple[float, float]] = []  # each one's return and hold
         # An episode that would not end is cut, as a time limit would cut it.
-        limit = getattr(env.spec, "max_episode_steps", None) or 10
+        limited = env.has_wrapper_attr("_max_episode_steps")
+        limit = env.get_wrapper_attr("_max_episode_steps") if limited else 10
         self.longest = max(budget // 40, min(limit, budget // 4), 1)
 
     @property
@@ -86,6 +87,10 @@ class Explorer:
             state, self.steps = following, i + 1
             done = terminated or truncated or self.steps - first >= self.longest
         self.on_steps(self.steps - first)
+        if self.steps - first == self.longest and not (terminated or truncated):
+            so_far = self.log
+            if not (so_far.terminated.any() or np.ptp(so_far.rewards)):
+                self.longest *= 2  # nothing has happened yet, so wait longer
         if not done:
             return None
         total = float(log.rewards[first : self.steps].sum())

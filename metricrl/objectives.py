@@ -36,17 +36,18 @@ def alignment(K: Array, L: Array) -> tuple[float, Array]:
 def neighbors(K: Array, Y: Array) -> tuple[float, Array]:
     """Mean squared error of each row's Q, as predicted by the other rows.
 
-    K has a zero diagonal. Y, shape (n, m + 1), is m targets and a column of ones.
+    K has a zero diagonal. Y, shape (n, m + 1), is m targets and a column of ones;
+    a row that stands for several copies of a state is multiplied by its weight.
     """
-    sums = K @ Y
+    sums, weight = K @ Y, Y[:, -1:]
     mass = sums[:, -1:]
     predicted = sums / mass
-    error = predicted - Y
+    error = predicted - Y / weight
+    pull = weight * error * (2 / len(K)) / mass
     # d predicted_j / dK_jk = (Y_k - predicted_j) / mass_j; the ones carry the
     # second term, so the whole derivative is one thin matrix product.
-    pull = error * (2 / len(K)) / mass
     pull[:, -1] = -np.einsum("jm,jm->j", pull, predicted)
-    return float(np.vdot(error, error)) / len(K), pull @ Y.T
+    return float(np.vdot(weight * error, error)) / len(K), pull @ Y.T
 
 
 def _centered(M: Array) -> Array:

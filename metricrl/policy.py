@@ -170,9 +170,10 @@ class NeighborPolicy(MemoryPolicy):
     ----------
     metric : transformer or None, default=None
         Such as ``QMetric()`` or a ``Pipeline``. ``actions`` reaches every step whose
-        ``fit`` takes it. None is the Euclidean distance.
+        ``fit`` takes it. None is the Euclidean distance. States must be finite
+        numbers before it, so impute and encode outside the policy.
     n_neighbors : int, default=1
-        k. An action with fewer rows uses them all.
+        The k above. An action with fewer rows uses them all.
     random_state : int, Generator, RandomState or None, default=None
         Breaks ties, and seeds a metric that has no seed of its own.
 
@@ -229,7 +230,8 @@ class LeastSquaresPolicy(MemoryPolicy):
     Attributes
     ----------
     coef_ : ndarray of shape (n_actions, d)
-        One row of coefficients for each action. There is no intercept.
+        One row of coefficients for each action. As in the paper there is no
+        intercept, so shifting the states or Q changes the policy.
     actions_ : ndarray of shape (n_actions,)
         The sorted labels of the actions.
     """

@@ -13,7 +13,7 @@ Objective: TypeAlias = Callable[[Array, Array], tuple[float, Array]]
 
 
 def weigh(X: Array, metric: Array) -> Array:
-    """Map rows to where the metric, weights (d,) or a projection (k, d), is Euclidean."""
+    """Map rows to where weights (d,), or a projection (k, d), are Euclidean."""
     if metric.ndim == 2:
         return X @ metric.T.astype(X.dtype)
     if metric.all():

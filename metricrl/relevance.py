@@ -29,11 +29,11 @@ class Relevance:
         self.parents_from = 0  # the length of the log that they were found on
         self.votes: Counter[int] = Counter()  # rounds in which Q needed each feature
         self.kept: set[int] = set()
-        self.latest: Any = None
+        self.first: Any = None  # this round's first fit, on Q
 
     def fit(self, data: Transitions) -> Any:
         """Return a fitted clone of the metric."""
-        q = data.returns(self.gamma, HORIZON)
+        q, self.first = data.returns(self.gamma, HORIZON), None
         if not self._learns_weights_from_q():
             rows = self._sample(data, np.arange(len(q)), q, 2 * SAMPLE)
             return self._fit_on(
@@ -47,13 +47,13 @@ class Relevance:
         # kept count alike. With none confirmed, that is all of them.
         scale = data.scale()
         weights = np.isin(np.arange(len(scale)), list(kept)) & (scale > 0)
-        self.latest._set_metric(
+        self.first._set_metric(
             weights * 1.0 if weights.any() else np.ones(len(scale)), scale
         )
-        return self.latest
+        return self.first
 
     def select(self, data: Transitions, halves: list[Array], q: Array) -> set[int]:
-        """Return the features that Q needs in both halves of the log, and their causes."""
+        """Return the features that Q needs in both halves, and their causes."""
         samples = [self._sample(data, rows, q, SAMPLE) for rows in halves]
         agreed = self._needed_in_all(data, samples, q)
         # What goes wrong for a good policy is rare in the log as a whole.
@@ -79,7 +79,7 @@ class Relevance:
         return kept
 
     def _guess(self, data: Transitions, rows: Array, q: Array) -> set[int]:
-        """Name up to three features from events too rare to thin or to split by action."""
+        """Name up to three features from events too rare to thin or to group."""
         pooled = data._replace(actions=0 * data.actions, last=np.ones(len(q), bool))
         return set(self._needed(pooled, self._sample(pooled, rows, q, SAMPLE), q)[:3])
 
@@ -96,7 +96,7 @@ class Relevance:
         )
 
     def _needed(self, data: Transitions, rows: Array, target: Array) -> list[int]:
-        """List the features that the metric uses to predict `target`, heaviest first."""
+        """List the features that the metric needs for `target`, heaviest first."""
         part = data.take(rows)
         # Half rank, half value: the metric pulls in outliers, but in control it is
         # often the extremes that end an episode.
@@ -116,7 +116,7 @@ class Relevance:
         with warnings.catch_warnings():
             # Until the first reward arrives this is the normal state of affairs.
             warnings.filterwarnings("ignore", ".* constant under every action")
-            self.latest = fit_metric(
+            fitted = fit_metric(
                 self.metric,
                 part.states,
                 target,
@@ -124,7 +124,9 @@ class Relevance:
                 actions=part.actions,
                 next_states=part.next_states,
             )
-        return self.latest
+        if self.first is None:
+            self.first = fitted
+        return fitted
 
     def _sample(self, data: Transitions, rows: Array, q: Array, size: int) -> Array:
         """Draw rows without replacement, favouring those whose Q is unusual."""

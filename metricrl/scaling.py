@@ -51,14 +51,14 @@ def standardize(X: Array, dtype: type = np.float64) -> tuple[Array, Array]:
     return Z, scale
 
 
-def standardize_targets(Y: Array, groups: list[Array]) -> Array:
+def standardize_targets(Y: Array, groups: list[Array], clip: bool = True) -> Array:
     """Tame targets, shape (n, m), within each group; then scale them all alike.
 
     One scale for all groups leaves an action whose Q hardly varies with little say.
     """
     tamed = np.zeros_like(Y)
     for rows in groups:
-        tamed[rows] = tame(Y[rows])
+        tamed[rows] = tame(Y[rows]) if clip else Y[rows] - Y[rows].mean(axis=0)
     largest = np.abs(tamed).max(axis=0)
     tamed /= np.where(largest > 0, largest, 1)
     size = tamed[np.concatenate(groups)].std(axis=0)

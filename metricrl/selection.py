@@ -13,6 +13,7 @@ from .objectives import neighbors
 from .optimizer import Optimizer, weights_of
 from .problem import Block, Problem, stretch
 from .ranking import best_directions, rank_alone, rank_pairs, rank_together
+from .scaling import standardize_targets
 from .validation import Array
 
 BLOCK = 256  # rows; up to four times as many while more features than that remain
@@ -28,7 +29,7 @@ class Candidate(NamedTuple):
 
 
 def description_length(error: float, n: int, d: int, k: int, parameters: int) -> float:
-    """Nats to state n Q-values given a metric, which k of d features, and its numbers."""
+    """Count the nats in a choice of k features, their weights, and n Q-values."""
     which = -np.log(d + 1) - betaln(k + 1, d - k + 1)  # log of d choose k
     return n / 2 * np.log(error + FLOOR) + which + parameters / 2 * np.log(n)
 
@@ -47,14 +48,17 @@ class Search:
         self.Z = Z.astype(np.float32, copy=False)
         self.Y = np.ones((len(Y), Y.shape[1] + 1), np.float32)
         self.rng, self.optimizer = rng, optimizer
-        # Any metric predicts a state from its own copy, so copies become one row.
+        # Any metric predicts a state from its own copy, so copies become one row,
+        # which carries their mean target and weighs as much as all of them.
         keys, self.groups = hash_rows(self.Z, 0), []
         for rows in groups:
             _, first, copy, count = np.unique(keys[rows], True, True, True)
             means = np.array([np.bincount(copy, y) / count for y in Y[rows].T]).T
             self.Y[rows[first], :-1] = means / np.sqrt(Y.shape[1])
+            self.Y[rows[first]] *= count[:, None]
             self.groups.append(np.sort(rows[first]))
         self.n, self.d = sum(map(len, self.groups)), Z.shape[1]
+        self.Y *= self.n / sum(map(len, groups))
         self.problem = self.deal(np.arange(self.d), BLOCK)
 
     def deal(self, features: Array, size: int | None = None) -> Problem:
@@ -85,7 +89,7 @@ class Search:
         return self._choose([best, self._priced(uniform, error, parameters=1)])
 
     def projection(self, k: int) -> Array:
-        """Return the best projection, (k, d), of the weighted features or of them all."""
+        """Return the best projection, (k, d), of the kept features or of all."""
         theta = self.weights()
         heaviest = np.argsort(-theta, kind="stable")[:MAX_TURNED]
         candidates = []
@@ -171,3 +175,19 @@ def tune_width(problem: Problem, metric: Array) -> tuple[Array, float]:
         if error < before:
             break
     return metric, error
+
+
+def choose_targets(
+    Z: Array, Y: Array, groups: list[Array], rng: np.random.Generator
+) -> Array:
+    """Standardise targets, pulling in their outliers unless the states predict them.
+
+    A wild return is noise, but a rare jackpot that can be foreseen is the task.
+    """
+    tamed, raw = (standardize_targets(Y, groups, clip) for clip in (True, False))
+    mostly_outliers = np.mean(tamed * raw) < 0.8 * np.mean(tamed * tamed)
+    carriers = np.sum(raw**2) ** 2 / np.sum(raw**4)  # rows that hold the variance
+    if not mostly_outliers or carriers < 5:
+        return tamed
+    search = Search(Z, raw, groups, rng, Optimizer())
+    return raw if search.problem.loss(search.weights()) < 0.6 else tamed

@@ -89,7 +89,7 @@ def labelled_task(
 def game_task(
     width: int, seed: int, start: str = "filled", steps: int = 200, test: int = 300
 ) -> Task:
-    """Play the pixel game at random; the next images with a pixel to catch are the test."""
+    """Log the game; the following images with a pixel to catch are the test."""
     images, actions, rewards = play_at_random(width, start, steps + test, seed)
     last = np.s_[:, width - 1 :: width]
     fresh = images[steps:][images[steps:][last].any(axis=1)]

@@ -109,6 +109,7 @@ def check_fit_states(estimator: Any, X: Any, name: str = "X") -> Array:
     states = check_states(X, name)
     validate_data(estimator, X, skip_check_array=True)
     estimator.n_features_in_ = states.shape[1]
+    estimator._columns = list(getattr(X, "columns", []))
     return states
 
 
@@ -127,6 +128,9 @@ def check_new_states(estimator: Any, X: Any) -> Array:
     check_is_fitted(estimator)
     if hasattr(X, "columns"):  # wrong names explain more than the NaNs they cause
         validate_data(estimator, X, reset=False, skip_check_array=True)
+        known = getattr(estimator, "_columns", [])
+        if known and list(X.columns) != known:  # scikit-learn compares only strings
+            raise ValueError("The feature names of X, or their order, are not fit's.")
         return check_states(X)
     states = check_states(X)
     return validate_data(estimator, states, reset=False, skip_check_array=True)
@@ -154,10 +158,12 @@ def check_next_states(next_states: Any, states: Array) -> Array:
 
 
 def check_same_columns(states: Any, next_states: Any) -> None:
-    """Refuse two tables whose columns have the same names in another order."""
+    """Refuse two tables whose columns share names but do not line up."""
     names = [list(t.columns) for t in (states, next_states) if hasattr(t, "columns")]
-    if len(names) == 2 and names[0] != names[1] and set(names[0]) == set(names[1]):
-        raise ValueError("next_states has the states' columns in another order.")
+    if len(names) == 2 and names[0] != names[1] and set(names[0]) & set(names[1]):
+        raise ValueError(
+            "next_states has other columns than the states, or another order."
+        )
 
 
 def check_values(y: Any, n: int, name: str = "y") -> Array:
@@ -186,7 +192,8 @@ def check_actions(actions: Any, n: int) -> Array:
     """Return one discrete label for each state, as shape (n,)."""
     if actions is None:
         raise ValueError("actions is None: pass the action taken in each state.")
-    labels = np.asarray(actions)
+    # As objects, so that a list's NaN or numbers are not quietly turned into text.
+    labels = np.asarray(actions, dtype=object if isinstance(actions, list) else None)
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     if labels.ndim != 1:
@@ -195,7 +202,7 @@ def check_actions(actions: Any, n: int) -> Array:
         )
     check_length(labels, n, "actions")
     if labels.dtype == object:
-        if all(isinstance(label, Real) for label in labels):
+        if all(isinstance(label, Real | np.bool_) for label in labels):
             labels = np.array(labels.tolist())
         elif not all(isinstance(label, str) for label in labels):
             raise ValueError(

@@ -104,6 +104,20 @@ def test_other_spaces_are_refused(name):
         FittedQ().learn(gymnasium.make(name), 100)
 
 
+def test_waits_for_an_episode_that_ends_late():
+    class Late(Slider):
+        def reset(self, **options):
+            self.began = self.steps
+            return super().reset(**options)
+
+        def step(self, action):
+            state, over = super().step(action)[0], self.steps - self.began == 60
+            return state, float(over), over, False, {}
+
+    agent = FittedQ(gamma=0.5, random_state=0).learn(Late(), 600)
+    assert agent.learning_curve_[-1]["return"] == 1
+
+
 def chain():
     """Four cells; walking right from the last one earns 1 and ends the task."""
     cell, right = np.tile(np.arange(4), 50), np.repeat([0, 1], 100)

@@ -40,6 +40,8 @@ def test_is_continuous_at_alpha_one(K):
 @pytest.mark.parametrize("alpha", ALPHAS)
 def test_identical_rows_and_equal_clusters(alpha):
     assert renyi_entropy(np.ones((40, 40)), alpha) == 0
+    v = np.linspace(1, 2, 40, dtype=np.float32)
+    assert renyi_entropy(np.outer(v, v), alpha) == 0
     clusters = product_kernel(np.repeat([0, 50, 100, 150], 10)[:, None], 1)
     assert renyi_entropy(clusters, alpha) == pytest.approx(np.log(4))
 

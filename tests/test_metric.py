@@ -103,6 +103,28 @@ def test_noise_alone_leaves_the_metric_uniform(log):
     assert np.allclose(fit(log[0], noise, log[2]).feature_importances_, 1 / 6)
 
 
+def test_a_rare_jackpot_is_signal_and_wild_noise_is_not():
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (1000, 10))
+    jackpot = 100 * (X[:, 0] > 0.96) + X[:, 1:5].sum(axis=1)
+    assert fit(X, jackpot).feature_importances_[0] > 0.9
+    wild = 3 * X[:, 1] + rng.standard_cauchy(1000)
+    assert fit(X, wild).feature_importances_[1] > 0.9
+
+
+def test_common_states_count_for_more_than_rare_ones():
+    rng = np.random.default_rng(0)
+    X = rng.random((3000, 12)) < 0.06
+    q = 1.0 * X[:, 0] - X[:, 1] + rng.normal(size=3000)
+    assert list(np.flatnonzero(fit(X, q).theta_)) == [0, 1]
+
+
+def test_numbered_columns_in_another_order_are_refused(log):
+    frame = pd.DataFrame(log[0])
+    with pytest.raises(ValueError, match="order"):
+        fit(frame, *log[1:]).transform(frame.iloc[:, ::-1])
+
+
 def test_repeated_rows_do_not_hide_the_real_feature(log):
     metric = fit(*(np.repeat(column, 3, axis=0) for column in log))
     assert metric.feature_importances_[0] > 0.9
@@ -195,7 +217,7 @@ BAD = {
     "discrete.*continuous": lambda X, y, a: (X, y, X[:, 0]),
     "discrete.*shape": lambda X, y, a: (X, y, np.c_[a, a]),
     "actions contains NaN": lambda X, y, a: (X, y, a * np.nan),
-    "none missing": lambda X, y, a: (X, y, [None] + ["up"] * 119),
+    "none missing": lambda X, y, a: (X, y, [np.nan] + ["up"] * 119),
     "Change its units": lambda X, y, a: (X * 1e200, y, a),
     "limit is 500,000,000": lambda X, y, a: (
         np.broadcast_to(0.0, (10**6, 10**4)),

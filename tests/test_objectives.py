@@ -19,7 +19,7 @@ PROBLEMS = {
     "gap": Problem(blocks, with_q_kernel(objectives.gap)),
     "alignment": Problem(blocks, with_q_kernel(objectives.alignment)),
     "neighbors": Problem(
-        [Block(X, np.column_stack([q, q**2, np.ones(15)]), 1)],
+        [Block(X, np.column_stack([q, q**2, np.ones(15)]) * (1 + X[:, :1] ** 2), 1)],
         objectives.neighbors,
         neighbor_gram,
     ),

@@ -54,7 +54,8 @@ def test_page_renders_offline(browser, name):
         )
     assert not page.locator("mjx-merror").count()
     assert page.evaluate(
-        "[...document.querySelectorAll('article img')].every(i => i.naturalWidth && i.alt)"
+        "[...document.querySelectorAll('article img')]"
+        ".every(image => image.naturalWidth && image.alt)"
     )
     assert not re.search(r"\{eval\}|\$\$|np\.float", page.inner_text("article"))
     assert page.evaluate("document.documentElement.scrollWidth") <= 400

@@ -1,12 +1,15 @@
-"""Sphinx hooks: rebuild when the package changes, and offer chapters as notebooks."""
+"""Sphinx hooks: how and when chapters run, and their download as notebooks."""
 
 import ast
+import os
 import re
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import nbformat
 from myst_nb.ext.eval import EvalRoleAny
+from nbclient import NotebookClient
 
 ROOT = Path(__file__).parents[2]
 
@@ -66,9 +69,33 @@ def offer_notebook(
     context["ipynb_source"] = f"{page}.ipynb"
 
 
+def drop_thebe(app: Any, page: str, _: str, context: dict[str, Any], __: Any) -> None:
+    """Leave out the live-code scripts, which we do not use and which load twice."""
+    context["script_files"][:] = [
+        script
+        for script in context["script_files"]
+        if "thebe" not in f"{script.filename} {script.attributes}".lower()
+    ]
+
+
+def keep_kernels_off_tcp() -> None:
+    """Talk to kernels through socket files. ipykernel warns of plain TCP."""
+    create, folder = NotebookClient.create_kernel_manager, TemporaryDirectory()
+
+    def create_local(client: Any) -> Any:
+        manager = create(client)
+        manager.transport, manager.ip = "ipc", str(Path(folder.name, "kernel"))
+        return manager
+
+    NotebookClient.create_kernel_manager = create_local
+
+
 def setup(app: Any) -> dict[str, Any]:
     """Register the hooks."""
+    if os.name == "posix":
+        keep_kernels_off_tcp()
     app.add_role("eval", RememberedEval(), override=True)
     app.connect("source-read", depend_on_package)
     app.connect("html-page-context", offer_notebook, priority=400)
+    app.connect("html-page-context", drop_thebe, priority=900)
     return {"parallel_read_safe": True}

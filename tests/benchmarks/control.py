@@ -32,7 +32,7 @@ class DynamicsAlone(Relevance):
         both = np.column_stack([chosen, data.next_states])
         both -= before @ np.linalg.lstsq(before, both)[0]
         chosen, following = np.split(both, [chosen.shape[1]], axis=1)
-        # n R^2 of each next feature on the action, both given the state, is chi-squared.
+        # Given the state, n R^2 of each next feature on the action is chi-squared.
         explained = ((np.linalg.qr(chosen)[0].T @ following) ** 2).sum(axis=0)
         statistic = len(q) * explained / (following**2).sum(axis=0)
         moved = set(

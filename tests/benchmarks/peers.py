@@ -78,7 +78,7 @@ def trial(task, method, seed):
 
 if __name__ == "__main__":
     grid, jobs = {"task": TASKS, "method": METHODS}, flags(__doc__).jobs
-    ask = "import metric_learn, sklearn; print(metric_learn.__version__, sklearn.__version__)"
+    ask = "import metric_learn as m, sklearn as s; print(m.__version__, s.__version__)"
     theirs, beneath = subprocess.check_output(
         [OLD_PYTHON, "-c", ask], text=True
     ).split()
