@@ -14,7 +14,7 @@ from .validation import Array
 
 Loss: TypeAlias = Callable[[Array], tuple[float, Array]]
 
-NEGLIGIBLE = 1e-3  # of the largest standardised weight
+NEGLIGIBLE = 1e-3  # of the largest standardised weight, or of 1 if that is less
 TOLERANCE = 1e-3  # on the constraint, in nats, before the final rescaling
 
 
@@ -118,13 +118,16 @@ class Optimizer:
             if abs(miss) < TOLERANCE:
                 break
             multiplier -= penalty * miss
-            penalty *= 4 if abs(miss) > last_miss / 4 else 1
+            if abs(miss) > last_miss / 4:  # perhaps saturated, with no slope to follow
+                penalty, metric = 4 * penalty, rescale(marginal, metric, eta)
             last_miss = abs(miss)
         # Pruning loses a little entropy, which a common factor on the rest restores.
-        final = rescale(marginal, prune(metric), eta)
-        if abs(marginal.loss(final) - eta) > TOLERANCE:
-            final = rescale(marginal, metric, eta)
-        entropy = marginal.loss(final)
+        # If none can, less is pruned.
+        for level in (*NEGLIGIBLE * 0.1 ** np.arange(6), 0):
+            final = rescale(marginal, prune(metric, level), eta)
+            entropy = marginal.loss(final)
+            if abs(entropy - eta) <= TOLERANCE:
+                break
         self.converged &= abs(entropy - eta) <= TOLERANCE
         latest.update(loss=joint.loss(final), entropy=entropy, multiplier=multiplier)
         self.note("final", metric=final, **latest)
@@ -136,15 +139,18 @@ def weights_of(metric: Array) -> Array:
     return metric if metric.ndim == 1 else (metric**2).sum(axis=0)
 
 
-def negligible(metric: Array) -> Array:
+def negligible(metric: Array, level: float = NEGLIGIBLE) -> Array:
     """Mark the features whose weight is too small to matter, (d,)."""
     weights = weights_of(metric)
-    return weights <= NEGLIGIBLE * weights.max()
+    # A weight on a discrete feature can grow without limit, and without effect.
+    return weights <= level * min(weights.max(), 1)
 
 
-def prune(metric: Array) -> Array:
+def prune(metric: Array, level: float = NEGLIGIBLE) -> Array:
     """Set negligible weights to exactly 0. A projection is left whole."""
-    return np.where(negligible(metric), 0.0, metric) if metric.ndim == 1 else metric
+    return (
+        np.where(negligible(metric, level), 0.0, metric) if metric.ndim == 1 else metric
+    )
 
 
 def rescale(marginal: Problem, metric: Array, eta: float) -> Array:

@@ -10,7 +10,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from metricrl import NeighborPolicy, QMetric, product_kernel, renyi_entropy
 from metricrl.metric import OBJECTIVES
-from metricrl.tasks import rule_task
+from metricrl.tasks import game_task, rule_task
 
 every_objective = pytest.mark.parametrize("objective", OBJECTIVES)
 
@@ -56,6 +56,12 @@ def test_entropy_meets_its_constraint(log, options):
 
     eta = options.get("eta", mean_entropy(y[:, None] / (0.5 * y.std() * 2**0.5)))
     assert mean_entropy(metric.transform(X)) == pytest.approx(eta, abs=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_weights_that_saturate_do_not_stop_the_pruning(seed):
+    metric = fit(*game_task(100, seed, start="blank")[:3], "entropy")
+    assert 3 <= np.count_nonzero(metric.theta_) <= 10
 
 
 def test_unreachable_eta_warns_with_both_values():
