@@ -4,35 +4,51 @@ import warnings
 from typing import Any
 
 import numpy as np
-from sklearn.dummy import DummyRegressor
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LassoCV
+from sklearn.linear_model import Lasso, LassoCV
 
 from .hashing import hash_rows
 from .policy import MemoryPolicy
 from .validation import Array, Seed, check_choice
 
-
-def _lasso(X: Array, q: Array, seed: int) -> Any:
-    """Choose the penalty by 5-fold cross-validation."""
-    folds = min(5, len(q))
-    return LassoCV(alphas=np.geomspace(0.3, 0.001, 12) * q.std(), cv=folds).fit(X, q)
+Logs = list[tuple[Array, Array]]  # each action's states and Q-values
 
 
-def _extra_trees(X: Array, q: Array, seed: int) -> Any:
-    """Choose the leaf size and the features tried at a split by out-of-bag error."""
+def _lasso(logs: Logs, seed: int) -> list[Any]:
+    """Choose the penalty and the intercept by 5-fold cross-validation.
 
-    def forest(trees: int, **options: Any) -> Any:
-        return ExtraTreesRegressor(trees, random_state=seed, **options).fit(X, q)
+    One choice serves every action: the rows of one are too few to choose on.
+    """
+    states, values = (np.concatenate(part) for part in zip(*logs, strict=True))
+    unit = np.sqrt(states.var(axis=0).mean()) * values.std() or 1.0
+    alphas, errors = unit * np.array([0.2, 0.1, 0.05, 0.02]), np.zeros((2, 4))
+    for intercept in (0, 1):
+        for X, q in (log for log in logs if len(log[1]) >= 5):
+            search = LassoCV(alphas=alphas, fit_intercept=bool(intercept), max_iter=300)
+            errors[intercept] += len(q) * search.fit(X, q).mse_path_.mean(axis=1)
+    row, column = np.unravel_index(errors.argmin(), errors.shape)
+    return [Lasso(alphas[column], fit_intercept=bool(row)).fit(*log) for log in logs]
 
-    grid = [
-        {"min_samples_leaf": n, "max_features": f} for n in (1, 5) for f in (0.3, 1.0)
-    ]
-    best = max(
-        grid, key=lambda o: forest(30, bootstrap=True, oob_score=True, **o).oob_score_
-    )
-    return forest(100, **best)
+
+def _extra_trees(logs: Logs, seed: int) -> list[Any]:
+    """Choose each action's leaf size and features a split by out-of-bag error."""
+
+    def tuned(X: Array, q: Array) -> Any:
+        def forest(trees: int, **options: Any) -> Any:
+            return ExtraTreesRegressor(trees, random_state=seed, **options).fit(X, q)
+
+        def score(options: dict[str, Any]) -> float:
+            return forest(30, bootstrap=True, oob_score=True, **options).oob_score_
+
+        grid = [
+            {"min_samples_leaf": n, "max_features": f}
+            for n in (1, 5)
+            for f in (0.3, 1.0)
+        ]
+        return forest(100, **max(grid, key=score)) if np.ptp(q) else forest(1)
+
+    return [tuned(*log) for log in logs]
 
 
 MODELS = {"lasso": _lasso, "extra_trees": _extra_trees}
@@ -50,16 +66,12 @@ class RegressionPolicy(MemoryPolicy):
 
     def _remember(self, features: Array, q: Array, labels: Array) -> None:
         super()._remember(features, q, labels)
-        self.models_ = [self._fit_one(*self._memory[a]) for a in self.actions_.tolist()]
-
-    def _fit_one(self, X: Array, q: Array) -> Any:
-        if not np.ptp(q):
-            return DummyRegressor().fit(X, q)
+        logs = [self._memory[action] for action in self.actions_.tolist()]
         with warnings.catch_warnings():
             # The least penalties converge slowly, and few trees leave rows unscored.
             warnings.simplefilter("ignore", ConvergenceWarning)
             warnings.filterwarnings("ignore", "Some inputs do not have OOB scores")
-            return MODELS[self.model](X, q, self._seed)
+            self.models_ = MODELS[self.model](logs, self._seed)
 
     def _estimate(self, X: Any, states: Array) -> tuple[Array, Array]:
         q = np.column_stack([model.predict(states) for model in self.models_])
