@@ -15,6 +15,8 @@ from .validation import Array
 Loss: TypeAlias = Callable[[Array], tuple[float, Array]]
 
 NEGLIGIBLE = 1e-3  # of the largest standardised weight, or of 1 if that is less
+SATURATED = 8.0  # a squared distance at which the kernel is as good as 0
+PLATEAU = 0.01  # nats: a fit that has gained less carries on, more patiently
 TOLERANCE = 1e-3  # on the constraint, in nats, before the final rescaling
 
 
@@ -112,11 +114,14 @@ class Optimizer:
             self.note("descend", metric=metric, **latest)
 
         metric, last_miss = start, np.inf
+        tol, first_loss = 1e-5, joint.loss(start)
         for _ in range(12):
-            metric = self.descend(lagrangian, metric, log=True, tol=1e-5, report=report)
+            metric = self.descend(lagrangian, metric, log=True, tol=tol, report=report)
             miss = marginal.loss(metric) - eta
             if abs(miss) < TOLERANCE:
-                break
+                if tol < 1e-5 or first_loss - joint.loss(metric) > PLATEAU:
+                    break
+                tol = 1e-10  # a slow start is not the end
             multiplier -= penalty * miss
             if abs(miss) > last_miss / 4:  # perhaps saturated, with no slope to follow
                 penalty, metric = 4 * penalty, rescale(marginal, metric, eta)
@@ -125,6 +130,7 @@ class Optimizer:
         # If none can, less is pruned.
         for level in (*NEGLIGIBLE * 0.1 ** np.arange(6), 0):
             final = rescale(marginal, prune(metric, level), eta)
+            final = unsaturate(marginal, final)
             entropy = marginal.loss(final)
             if abs(entropy - eta) <= TOLERANCE:
                 break
@@ -151,6 +157,18 @@ def prune(metric: Array, level: float = NEGLIGIBLE) -> Array:
     return (
         np.where(negligible(metric, level), 0.0, metric) if metric.ndim == 1 else metric
     )
+
+
+def unsaturate(problem: Problem, metric: Array) -> Array:
+    """Lower any weight that is far larger than it need be to part all its values.
+
+    K cannot tell such a weight from infinity, so a descent leaves it anywhere.
+    """
+    if metric.ndim == 2:
+        return metric
+    gaps = np.vstack([np.diff(np.sort(b.X, axis=0), axis=0) for b in problem.blocks])
+    least = np.where(gaps > 0, gaps, np.inf).min(axis=0)
+    return np.minimum(metric, SATURATED / least**2)
 
 
 def rescale(marginal: Problem, metric: Array, eta: float) -> Array:

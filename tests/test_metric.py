@@ -62,6 +62,7 @@ def test_entropy_meets_its_constraint(log, options):
 def test_weights_that_saturate_do_not_stop_the_pruning(seed):
     metric = fit(*game_task(100, seed, start="blank")[:3], "entropy")
     assert 3 <= np.count_nonzero(metric.theta_) <= 10
+    assert metric.theta_.max() < 10
 
 
 def test_unreachable_eta_warns_with_both_values():

@@ -20,14 +20,15 @@ from metricrl.validation import check_new_states
 
 
 def best_of(function, number):
-    return min(timeit.repeat(function, number=number, repeat=7)) / number
+    times = timeit.repeat(function, timer=time.process_time, number=number, repeat=7)
+    return min(times) / number
 
 
 def fit(n, d, seed):
     task = rule_task("xor", seed, n, d)
-    began = time.perf_counter()
+    began = time.process_time()
     metric = QMetric(random_state=seed).fit(task.X, task.y, actions=task.actions)
-    seconds = time.perf_counter() - began
+    seconds = time.process_time() - began
     real = metric.feature_importances_[:2]
     found = bool(real.min() > 0.2 and real.sum() > 0.9)
     return {"what": "fit", "n": n, "d": d, "seconds": seconds, "found": found}
@@ -58,13 +59,13 @@ def predict_many(d):
     policy = NeighborPolicy(n_neighbors=5).fit(
         X, X[:, 0], actions=np.arange(len(X)) % 2
     )
-    began = time.perf_counter()
+    began = time.process_time()
     policy.predict(fresh)
     return {
         "what": "predict",
         "n": len(X),
         "d": d,
-        "seconds": time.perf_counter() - began,
+        "seconds": time.process_time() - began,
     }
 
 
