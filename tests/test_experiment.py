@@ -33,7 +33,7 @@ def test_runs_unchanged_on_a_dask_cluster():
         expected_game, expected = both()
     with (
         LocalCluster(
-            2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+            2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
         ) as cluster,
         Client(cluster),
         joblib.parallel_config(backend="dask"),
