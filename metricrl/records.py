@@ -41,7 +41,7 @@ def read_record(name: str) -> tuple[Any, str]:
     rows : pandas.DataFrame
         One row for each run.
     provenance : str
-        A Markdown sentence with the command, the versions and the hardware.
+        A sentence with the command, the versions and the hardware.
     """
     import pandas
 
@@ -53,7 +53,7 @@ def read_record(name: str) -> tuple[Any, str]:
         )
     about = json.loads(path.with_suffix(".json").read_text())
     versions = ", ".join(f"{key} {value}" for key, value in about["versions"].items())
-    provenance = f"Recorded by `{about['command']}` on {about['hardware']}; {versions}."
+    provenance = f"Recorded by “{about['command']}” on {about['hardware']}; {versions}."
     return pandas.read_csv(path), provenance
 
 
