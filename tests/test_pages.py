@@ -64,6 +64,6 @@ def test_page_renders_offline(browser, name):
     if "{code-cell}" in (ROOT / "book" / f"{name}.md").read_text("utf-8"):
         link = page.locator("a[href$='.ipynb']").get_attribute("href")
         cells = json.loads((HTML / "book" / link).read_text("utf-8"))["cells"]
-        assert any(cell.get("outputs") for cell in cells)
+        assert all(c["execution_count"] for c in cells if c["cell_type"] == "code")
         assert not re.search(r"\{eval\}|\{literalinclude\}", str(cells))
     page.close()
