@@ -14,8 +14,9 @@ from .validation import Array
 
 Loss: TypeAlias = Callable[[Array], tuple[float, Array]]
 
-NEGLIGIBLE = 1e-3  # of the largest standardised weight, or of 1 if that is less
+NEGLIGIBLE = 1e-4  # of the largest standardised weight, or of 1 if that is less
 SATURATED = 8.0  # a squared distance at which the kernel is as good as 0
+DESCENTS = 6  # the most under one multiplier
 PLATEAU = 0.01  # nats: a fit that has gained less carries on, more patiently
 TOLERANCE = 1e-3  # on the constraint, in nats, before the final rescaling
 
@@ -113,10 +114,22 @@ class Optimizer:
         def report(_: float, metric: Array) -> None:
             self.note("descend", metric=metric, **latest)
 
+        def settle(metric: Array, tol: float) -> Array:
+            """Descend, and again for as long as a fallen weight is wanted back."""
+            for _ in range(DESCENTS):
+                found = self.descend(
+                    lagrangian, metric, log=True, tol=tol, report=report
+                )
+                found = unsaturate(marginal, found)
+                metric = lift(lagrangian, found)
+                if metric is found:
+                    break
+            return metric
+
         metric, last_miss = start, np.inf
         tol, first_loss = 1e-5, joint.loss(start)
         for _ in range(12):
-            metric = self.descend(lagrangian, metric, log=True, tol=tol, report=report)
+            metric = settle(metric, tol)
             miss = marginal.loss(metric) - eta
             if abs(miss) < TOLERANCE:
                 if tol < 1e-5 or first_loss - joint.loss(metric) > PLATEAU:
@@ -157,6 +170,23 @@ def prune(metric: Array, level: float = NEGLIGIBLE) -> Array:
     return (
         np.where(negligible(metric, level), 0.0, metric) if metric.ndim == 1 else metric
     )
+
+
+def lift(loss: Loss, metric: Array) -> Array:
+    """Raise the negligible weight that `loss` wants most, if that lowers it.
+
+    The slope by w is the slope by theta times theta, so under theta = 10^w a
+    descent can stop with a weight that fell early and is now wanted back.
+    """
+    if metric.ndim == 2:
+        return metric
+    value, slope = loss(metric)
+    wanted = np.argmin(np.where(negligible(metric), slope, np.inf))
+    if not negligible(metric)[wanted] or slope[wanted] >= 0:
+        return metric
+    lifted = metric.copy()
+    lifted[wanted] = 2 * NEGLIGIBLE * min(metric.max(), 1)
+    return lifted if loss(lifted)[0] < value else metric
 
 
 def unsaturate(problem: Problem, metric: Array) -> Array:
