@@ -14,7 +14,7 @@ class Estimate(NamedTuple):
     high: float
 
     def __format__(self, spec: str) -> str:
-        mean, low, high = (format(value, spec or ".2f") for value in self)
+        mean, low, high = (format(value, spec or "z.2f") for value in self)
         return f"{mean} [{low}, {high}]"
 
 
