@@ -68,13 +68,12 @@ AGENTS = {
     "clean": FittedQ,
 }
 BOTH = ["noise", "driven"]
-GRIDS = [  # seeds, kinds, agents, environments
-    (TRIALS, BOTH, ["Q metric"], STEPS),
-    (TRIALS, ["drift", "scrambled"], ["Q metric"], ["CartPole-v1"]),
-    (TRIALS, ["none"], ["clean"], STEPS),
-    (TRIALS, BOTH, ["dynamics alone"], STEPS),
-    (TRIALS, ["driven"], ["Q alone"], STEPS),
-    (3, BOTH, ["no metric", "increment metric", "extra trees"], STEPS),
+GRIDS = [  # kinds, agents, environments
+    (BOTH, ["Q metric"], STEPS),
+    (["drift", "scrambled"], ["Q metric"], ["CartPole-v1"]),
+    (["none"], ["clean"], STEPS),
+    (["driven"], ["Q alone"], STEPS),
+    (BOTH, ["dynamics alone", "no metric", "increment metric", "extra trees"], STEPS),
 ]
 
 
@@ -118,9 +117,9 @@ def trial(env, kind, agent, seed):
 
 if __name__ == "__main__":
     jobs, rows = flags(__doc__).jobs, []
-    for trials, kinds, agents, envs in GRIDS:
+    for kinds, agents, envs in GRIDS:
         grid = {"env": envs, "kind": kinds, "agent": agents}
         rows += run_trials(
-            trial, grid, trials=trials, seed=REPORT_SEED, jobs=jobs, progress=True
+            trial, grid, trials=TRIALS, seed=REPORT_SEED, jobs=jobs, progress=True
         )
     record("control", rows)
