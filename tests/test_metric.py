@@ -55,7 +55,7 @@ def test_a_ranked_start_serves_any_objective_and_no_other_word_does(log):
         fit(*log, "entropy", start="best")
     with pytest.raises(ValueError, match="not n_components"):
         fit(*log, "entropy", start="ranked", n_components=1)
-    with pytest.warns(UserWarning, match="ignores them"):
+    with pytest.warns(UserWarning, match="ignores it"):
         fit(*log, start="ranked")
 
 

@@ -2,8 +2,9 @@
 
 An exploring episode departs from the best action in two ways. Now and then it holds a
 random action for a random time, as dithering goes nowhere in a system with inertia. And
-in a state that it has met before, it favours the actions least tried there. That bonus
-never dies out, so an action that once looked bad keeps a small share of the tries.
+it adds a bonus to each action's Q, which shrinks as a state tries that action. One part
+is the episode's own random taste, which can lead out of a safe, poor habit. The other
+grows with the state's visits, so an action that once looked bad is still tried at times.
 """
 
 from collections import Counter
@@ -14,6 +15,7 @@ from typing import TypedDict
 import gymnasium
 import numpy as np
 
+from ..regression.slopes import SLOPE_ROWS
 from ..validation import Array
 from ..validation.options import draw_seed
 from .log import Replay
@@ -32,6 +34,7 @@ class Episode:
 
     state: Array
     greedy: bool
+    taste: Array  #: Standard normal, one for each action.
     steps: int = 0
     total: float = 0.0
     action: int = 0
@@ -58,17 +61,22 @@ class Explorer:
         self.longest = np.inf if has_time_limit(env) else longest
         self.episode: Episode | None = None
         self.tried: Counter[tuple[int, int]] = Counter()  # by state and action
-        self.reward_scale = 0.0  # their spread, which gives the bonus its units
+        self.q_scale = self.reward_scale = 0.0  # the units of the bonus's two parts
 
     def run(self, steps: int, q: Callable[[Array], Array] | None) -> None:
         """Take steps. Every other episode is greedy in Q; with no Q, all are random."""
         if q is not None and len(self.log):
-            self.reward_scale = self.log.read().rewards.std()
+            data = self.log.read()
+            some = data.states[self.rng.choice(data.before, SLOPE_ROWS)]
+            self.q_scale = np.median(q(some).std(axis=1))
+            self.reward_scale = data.rewards.std()
         for _ in range(steps):
             if self.episode is None:
                 seen = self.env.reset(seed=draw_seed(self.rng))[0]
                 greedy = q is not None and len(self.curve) % 2 == 1
-                self.episode = Episode(check_finite(flatten(self.space, seen)), greedy)
+                taste = self.rng.normal(size=len(self.log.labels))
+                state = check_finite(flatten(self.space, seen))
+                self.episode = Episode(state, greedy, taste)
             self.choose(self.episode, q)
             if self.step(self.episode):
                 cut = self.episode.steps >= self.longest
@@ -88,7 +96,9 @@ class Explorer:
             worth = q(episode.state[None])[0]
             if not episode.greedy:
                 tried = np.array([self.tried[row, action] for action in actions])
-                worth = worth + self.reward_scale * np.sqrt(tried.sum() / (1 + tried))
+                neglect = self.reward_scale * np.sqrt(tried.sum())
+                bonus = self.q_scale * episode.taste + neglect
+                worth = worth + bonus / np.sqrt(1 + tried)
             episode.action = int(worth.argmax())
         self.tried[row, episode.action] += 1
 

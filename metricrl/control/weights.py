@@ -29,7 +29,7 @@ STRETCH = 100  # steps that stay in one fold, since neighbours share their targe
 
 # Targets are made from Q, so they flatter a fit that follows Q's own errors. Each round
 # therefore starts from a smooth fit, and leaves it only for a clear saving in error.
-USUAL, SAVING = Setting(ridge=0.3, sharing=30.0, width=2.0), 0.03
+USUAL, SAVING = Setting(ridge=0.3, sharing=5.0, width=2.0), 0.03
 TUNED = ["ridge", "width"]
 
 

@@ -247,24 +247,15 @@ class QMetric(LearnedMetric):
         """The kinds of metric to try; none if the objective compares K with L."""
         return () if callable(self.objective) else KINDS.get(self.objective, ())
 
-    @property
-    def _weight(self) -> float | None:
-        """The weight at which every feature starts, if the caller gave one."""
-        return None if isinstance(self.start, str) else self.start
-
     def _check_options(self, d: int) -> None:
         if not callable(self.objective):
             check_choice(self.objective, "objective", KINDS | dict.fromkeys(OBJECTIVES))
         check_positive(self.alpha, "alpha")
         check_positive(self.q_width, "q_width")
         check_count(self.max_iter, "max_iter")
+        options = {"eta": self.eta, "start": self.start, "multiplier": self.multiplier}
         if isinstance(self.start, str):
-            check_choice(self.start, "start", ["ranked"])
-        options = {
-            "eta": self.eta,
-            "start": self._weight,
-            "multiplier": self.multiplier,
-        }
+            check_choice(options.pop("start"), "start", ["ranked"])
         for name, value in options.items():
             if value is not None:
                 check_positive(value, name)
@@ -274,10 +265,16 @@ class QMetric(LearnedMetric):
         if k is not None and (self.start or self.log_weights):
             raise ValueError("start and log_weights are for weights, not n_components.")
         given = any(options.values()) or self.log_weights or self.alpha != 1.01
-        if (given and self.objective != "entropy") or (self.start and self._kinds):
+        if given and self.objective != "entropy":
             warnings.warn(
                 "alpha, eta, start, multiplier and log_weights belong to "
                 f"objective='entropy', and {self.objective!r} ignores them.",
+                stacklevel=3,
+            )
+        if self.start == "ranked" and self._kinds:
+            warnings.warn(
+                "start='ranked' is for objectives that compare K with L, and "
+                f"{self.objective!r} ignores it.",
                 stacklevel=3,
             )
 
@@ -323,7 +320,7 @@ class QMetric(LearnedMetric):
             joint, marginal = entropy_problems(blocks, self.alpha)
             eta = self.eta or q_entropy(blocks, self.alpha)
             self.eta_ = eta = reachable(marginal, start, eta)
-            weight = self._weight
+            weight = None if isinstance(self.start, str) else self.start
             start = weight * scale**2 if weight else rescale(marginal, start, eta)
             if self.multiplier is None:
                 return solve(optimizer, joint, marginal, eta, start, self.log_weights)

@@ -1,15 +1,15 @@
 """Nearest-neighbour averages that are the same for a state alone or in a batch."""
 
 import numpy as np
-from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
+from sklearn.neighbors import NearestNeighbors
 
 from ..regression.hashing import draws
+from ..regression.kernel import batches
 from ..validation import Array
 
 TIE = 1e-9  # squared distances this close, relatively, are equal
 LARGE = 32  # states in a batch that repays setting up a fast search
-TREE_FEATURES = 8  # past this a k-d tree is slower than matrix products
 CELLS = 2**21  # the most distances that are held at once
 
 
@@ -23,18 +23,11 @@ def neighbor_mean(memory: Array, q: Array, Z: Array, keys: Array, k: int) -> Arr
         return np.full(len(Z), q.mean())
     nearest, unsure = np.empty((len(Z), k), int), np.arange(len(Z))
     if len(Z) >= LARGE and Z.shape[1]:
-        search = _by_tree if Z.shape[1] <= TREE_FEATURES else _by_products
-        nearest, sure = search(memory, Z, k)
-        unsure = np.flatnonzero(~sure)
-    for part in _parts(len(unsure), len(memory)):
+        nearest, unsure = _quickly(memory, Z, k)
+    for part in batches(len(unsure), max(1, CELLS // len(memory))):
         rows = unsure[part]
         nearest[rows] = _exactly(memory, Z[rows], keys[rows], k)
     return q[np.sort(nearest, axis=1)].mean(axis=1)
-
-
-def _parts(count: int, width: int) -> list[slice]:
-    step = max(1, CELLS // width)
-    return [slice(start, start + step) for start in range(0, count, step)]
 
 
 def _exactly(memory: Array, Z: Array, keys: Array, k: int) -> Array:
@@ -49,23 +42,10 @@ def _exactly(memory: Array, Z: Array, keys: Array, k: int) -> Array:
     return np.argpartition(turn, k - 1, axis=1)[:, :k]
 
 
-def _by_tree(memory: Array, Z: Array, k: int) -> tuple[Array, Array]:
-    distances, nearest = KDTree(memory).query(Z, k + 1)
-    return nearest[:, :k], distances[:, k] > distances[:, k - 1] * (1 + 2 * TIE)
-
-
-def _by_products(memory: Array, Z: Array, k: int) -> tuple[Array, Array]:
-    center = memory.mean(axis=0)
-    memory = memory - center
-    norms = np.einsum("ji,ji->j", memory, memory)
-    nearest, sure = np.empty((len(Z), k), int), np.empty(len(Z), bool)
-    for part in _parts(len(Z), len(memory)):
-        queries = Z[part] - center
-        D = (-2 * queries) @ memory.T
-        D += norms  # the squared distance, less the query's own norm
-        found = np.argpartition(D, k, axis=1)[:, : k + 1]
-        near = np.take_along_axis(D, found, axis=1)
-        doubt = 8 * TIE * (norms[found].max(axis=1) + (queries**2).sum(axis=1))
-        nearest[part] = found[:, :k]
-        sure[part] = near[:, k] - near[:, :k].max(axis=1) > doubt
-    return nearest, sure
+def _quickly(memory: Array, Z: Array, k: int) -> tuple[Array, Array]:
+    """Return the nearest rows, (m, k), and the states for which the next is as near."""
+    memory, Z = (rows - memory.mean(axis=0) for rows in (memory, Z))
+    distances, found = NearestNeighbors(n_neighbors=k + 1).fit(memory).kneighbors(Z)
+    near, next_near = distances[:, k - 1 :].T ** 2
+    rounding = 16 * TIE * (next_near + (Z**2).sum(axis=1))
+    return found[:, :k], np.flatnonzero(next_near - near <= rounding)
