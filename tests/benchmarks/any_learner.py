@@ -1,24 +1,25 @@
 """Stable-Baselines3's DQN behind MetricObservation. Needs PyTorch.
 
-DQN without the wrapper on LunarLander is in control_deep.py's record, on these seeds.
 The book shows the three short functions here, so each imports what it needs.
 """
 
 import time
 from functools import partial
 
+import control
 import control_deep
 import gymnasium
-from control_deep import LANDER
+import numpy as np
 from control_protocol import curve, final_return, make
 from recorder import Benchmark, flags, source_hash
 
 from metricrl import FittedQ, MetricObservation, QMetric
 
-# The Zoo's budgets. After control_deep.py's 20,000 steps of CartPole, DQN is as poor on
+# The Zoo's budget. After control_deep.py's 20,000 steps of CartPole, DQN is as poor on
 # clean observations as on distracted ones, and there would be no gap to close.
-STEPS = {"CartPole-v1": 50_000, LANDER: 100_000}
+STEPS = {"CartPole-v1": 50_000}
 METRIC_SHARE = 0.2  # of the steps; chosen on other seeds
+SPREAD_STEPS = 1000  # of random play, which are enough to standardise by
 
 
 def metric_from_dqn(model, seed):
@@ -43,6 +44,15 @@ def evaluate_with_baselines(agent, env, seed):
     return evaluate_policy(model, flat, n_eval_episodes=10)[0]
 
 
+def standardiser(env, seed):
+    """Return a metric with equal weights, from the states of some random play."""
+    states = [env.reset(seed=seed)[0]]
+    for action in np.random.default_rng(seed).integers(2, size=SPREAD_STEPS):
+        state, _, terminated, truncated, _ = env.step(action)
+        states.append(env.reset()[0] if terminated or truncated else state)
+    return QMetric().fit_weights(states, np.ones(len(states[0])))
+
+
 def wrapped(env, route, seed):
     """Spend a share of the steps on a metric, and the rest on a new DQN behind it."""
     from deep_agents import greedy, train
@@ -54,6 +64,8 @@ def wrapped(env, route, seed):
         agent = FittedQ(QMetric(), random_state=seed).learn(distracted(), first)
         metric = agent.metric_
         teacher = evaluate_with_baselines(agent, distracted(), seed + 1000)
+    elif route == "standardised":
+        first, metric, teacher = SPREAD_STEPS, standardiser(distracted(), seed), np.nan
     else:
         model, _ = train("DQN", env, distracted, first, seed)
         metric = metric_from_dqn(model, seed)
@@ -81,35 +93,24 @@ def trial(env, route, seed):
 
 
 def sample():
-    """Learn a metric as the first route does, and see what the wrapper shows.
+    """See what the wrapper shows, and that the first route's agent is the same.
 
     The tests have no PyTorch, so the code that needs it is held to its hash.
     """
     env = make("CartPole-v1", "driven")
-    metric = FittedQ(QMetric(), random_state=0).learn(env, 5000).metric_
-    shown = MetricObservation(env, metric, drop=False).observation(
-        metric.mean_ + metric.scale_
-    )
-    return [
-        {
-            "code": source_hash([*control_deep.TORCH_CODE, SCRIPT]),
-            "real_share": float(metric.feature_importances_[:4].sum()),
-            "largest": float(shown.max()),
-        }
-    ]
+    shown = MetricObservation(env, standardiser(env, 0)).reset(seed=0)[0]
+    code = source_hash([*control_deep.TORCH_CODE, SCRIPT])
+    return [{"code": code, "largest": float(shown.max())}, *control.sample()]
 
 
 SCRIPT = "tests/benchmarks/any_learner.py"
-SOURCES = [*control_deep.TORCH_CODE, "metricrl/control", "metricrl/metric"]
-SOURCES += ["metricrl/regression"]
+SOURCES = [*control_deep.TORCH_CODE, "tests/benchmarks/control_protocol.py", "metricrl"]
 ANY = Benchmark(
     "any_learner", __file__, SOURCES, sample, control_deep.PACKAGES, tolerance=0.1
 )
 
 if __name__ == "__main__":
     args = flags(__doc__, trials=5)
-    grids = [
-        {"env": ["CartPole-v1"], "route": ["clean", "alone", "FittedQ", "DQN"]},
-        {"env": [LANDER], "route": ["FittedQ"]},
-    ]
-    ANY.record(ANY.run(trial, grids, trials=args.trials, jobs=args.jobs))
+    routes = ["clean", "alone", "standardised", "FittedQ", "DQN"]
+    grid = {"env": list(STEPS), "route": routes}
+    ANY.record(ANY.run(trial, grid, trials=args.trials, jobs=args.jobs))

@@ -1,172 +1,129 @@
-"""FittedQ, its rivals and its ablations, from CartPole to Boxing."""
+"""FittedQ with each source of weights, on the tasks that it was developed on."""
 
 import time
 import warnings
+from functools import partial
 from unittest import mock
 
+import gymnasium
 import numpy as np
-from control_protocol import (
-    BOXING,
-    CLASSIC,
-    GRIDS,
-    MINATAR,
-    STEPS,
-    curve,
-    final_return,
-    make,
-)
-from recorder import REPORT_SEED, Benchmark, flags
+from control_protocol import BOXING, CLASSIC, MINATAR, curve, final_return, make
+from recorder import Benchmark, flags
 from sklearn.ensemble import ExtraTreesRegressor
-from sklearn.feature_selection import SelectFromModel
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
-from metricrl import FittedQ, IncrementMetric, QMetric
-from metricrl.experiment import run_trials
+from metricrl import AddDistractors, FittedQ, QMetric
+from metricrl.metric.targets import rebalance
+from metricrl.regression.slopes import slope_shares
 
-SEED = REPORT_SEED + 3  # runs on the three before it led to changes
-SLIPS = 0.35  # the share of random actions in the lander's log
-
-
-class QuickTrees(ExtraTreesRegressor):
-    """Extra trees without the milliseconds of dispatch that each step would cost."""
-
-    def predict(self, X):
-        X = np.ascontiguousarray(X, np.float32)
-        return np.mean([t.tree_.predict(X)[:, 0] for t in self.estimators_], axis=0)
-
-
-def tree_selection():
-    trees = ExtraTreesRegressor(30, min_samples_leaf=5)
-    return FittedQ(make_pipeline(SelectFromModel(trees), StandardScaler()))
-
-
-AGENTS = {
-    "Q metric": lambda: FittedQ(QMetric()),
-    "no metric": FittedQ,
-    "Eq. 2": lambda: FittedQ(QMetric("entropy")),
-    "increment metric": lambda: FittedQ(IncrementMetric()),
-    "tree selection": tree_selection,
-    "extra trees": lambda: FittedQ(
-        regressor=QuickTrees(10, min_samples_leaf=10, max_features=0.3)
-    ),
-}
-# Our agent with one rule removed: the constant that is changed, and its value.
-ABLATIONS = {
-    "no causes": ("weights.CREDIT", 0),
-    "no trace": ("returns.TRACE", 0),
-    "no holding": ("exploration.LONGEST_HOLD", 1),
-    "power 1/2": ("weights.POWERS", (0.5,)),
-}
+SEED = 161_803
 POLE, ACROBOT, CAR, LANDER = CLASSIC
-# Seeds, agents, environments and kinds of distractor. Slow rows get fewer seeds.
-PLAN = [
-    (10, ["Q metric"], [POLE], ["noise", "driven"]),
-    (5, ["Q metric"], [ACROBOT, CAR], ["noise", "driven"]),
-    (5, ["Q metric"], [LANDER], ["none", "noise", "driven", "offline"]),
-    (5, ["Q metric"], [*GRIDS], ["none"]),
-    (3, ["Q metric"], [MINATAR[0]], ["none", "noise"]),
-    (3, ["Q metric"], [MINATAR[1], MINATAR[2], BOXING], ["none"]),
-    (1, ["no metric"], [POLE, ACROBOT, CAR], ["none", "noise", "driven"]),
-    (5, ["no metric"], [*GRIDS, LANDER], ["none"]),
-    (1, ["no metric"], [LANDER], ["noise", "driven", "offline"]),
-    (3, ["no metric"], [MINATAR[0], BOXING], ["none"]),
-    (1, ["no metric"], [MINATAR[0]], ["noise"]),
-    (2, ["no metric"], [MINATAR[1], MINATAR[2]], ["none"]),
-    (1, ["Eq. 2", "increment metric"], [*CLASSIC], ["driven"]),
-    (1, ["tree selection"], [POLE, ACROBOT, CAR], ["driven"]),
-    (1, ["extra trees"], [POLE], ["driven"]),
-    (3, ["no causes"], [POLE], ["driven"]),
-    (1, ["no causes", "no trace", "power 1/2"], [LANDER], ["driven"]),
-    (2, ["no trace", "power 1/2"], [POLE], ["driven"]),
-    (1, ["no holding"], [CAR], ["driven"]),
-]
+BREAKOUT, _, FREEWAY = MINATAR
+STEPS = {POLE: 20_000, ACROBOT: 10_000, CAR: 10_000, LANDER: 100_000}
+STEPS |= {BREAKOUT: 20_000, FREEWAY: 30_000, BOXING: 30_000}
+STATES = 256  # at which a rival source is shown Q; Eq. 2 costs their cube
+SHIFT = 2.0  # standard deviations that are added to every distractor, in a second test
 
 
-def lander_log(env, steps, seed):
-    """Log Gymnasium's hand-written pilot, with random actions mixed in."""
-    from gymnasium.envs.box2d.lunar_lander import heuristic
-
-    rng, rows, (state, _) = np.random.default_rng(seed), [], env.reset(seed=seed)
-    for _ in range(steps):
-        action = rng.integers(4) if rng.random() < SLIPS else heuristic(env, state)
-        following, reward, terminated, truncated, _ = env.step(action)
-        rows.append((state, action, reward, following, terminated, truncated))
-        state = env.reset()[0] if terminated or truncated else following
-    names = "states", "actions", "rewards", "next_states", "terminated", "truncated"
-    return dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
+def by_objective(objective, q, X, scale):
+    metric = QMetric(objective, start="ranked", max_iter=20, random_state=0)
+    return metric.fit(X[:STATES], q(X[:STATES])).feature_importances_
 
 
-def trial(env, kind, agent, seed, steps=None):
-    if agent in ABLATIONS:
-        name, value = ABLATIONS[agent]
-        with mock.patch(f"metricrl.control.{name}", value):
-            return trial(env, kind, "Q metric", seed, steps)
-    world, steps = make(env, "none" if kind == "offline" else kind), steps or STEPS[env]
-    log = lander_log(world, steps, seed) if kind == "offline" else None
-    learner = AGENTS[agent]()
-    learner.set_params(random_state=seed, gamma=0.95 if env == BOXING else 0.99)
-    began, behaviour = time.process_time(), np.nan
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        if log is None:
-            learner.learn(world, steps)
-        else:
-            learner.fit(**log)
-            last = np.flatnonzero(log["terminated"] | log["truncated"])
-            behaviour = log["rewards"][: last[-1] + 1].sum() / len(last)
-    seconds = time.process_time() - began
+def by_trees(q, X, scale):
+    trees = ExtraTreesRegressor(30, max_features=0.3, random_state=0)
+    return trees.fit(X, rebalance(q(X))).feature_importances_
+
+
+# Each turns a round's Q into shares of the features. The rest of the agent is the same.
+SHARES = {
+    "Q metric": slope_shares,
+    "Eq. 2": partial(by_objective, "entropy"),
+    "alignment": partial(by_objective, "alignment"),
+    "tree importance": by_trees,
+    "no metric": slope_shares,  # which it ignores
+}
+
+
+def shifted(act):
+    """Return `act`, as it sees the world once the 96 distractors have all moved."""
+    return lambda state: act(np.r_[state[:-96], state[-96:] + SHIFT])
+
+
+def train(world, agent, steps, seed, gamma=0.99):
+    """Return the agent, and what every record notes of its learning."""
+    metric, began = None if agent == "no metric" else QMetric(), time.process_time()
+    learner = FittedQ(metric, gamma=gamma, random_state=seed)
+    source = mock.patch("metricrl.control.round.slope_shares", SHARES[agent])
+    with source, warnings.catch_warnings(record=True, action="always") as caught:
+        learner.learn(world, steps)
     if learner.n_steps_ < steps:
         raise KeyboardInterrupt  # learn() survives Ctrl-C, but a record must not
-    ends, returns = (
-        [e[k] for e in learner.learning_curve_] for k in ("step", "return")
-    )
-    metrics = [row["metric"] for row in learner.history_[-5:]]
-    weights = []
-    if agent == "Q metric" and env in [*MINATAR, BOXING]:
-        weights = np.mean([m.feature_importances_ for m in metrics], axis=0).tolist()
-    real = np.nan
-    if kind in ("noise", "driven") and hasattr(learner.metric_, "theta_"):
-        shares = learner.metric_.feature_importances_
-        real = (
-            shares.reshape(100, -1)[:, :-4] if env in MINATAR else shares[:-96]
-        ).sum()
-    return {
-        "final": final_return(learner.act, world, seed, 200 if env in GRIDS else 10),
-        "seconds": seconds,
-        "real_share": real,
-        "behaviour": behaviour,
+    episodes = ([e[k] for e in learner.learning_curve_] for k in ("step", "return"))
+    return learner, {
+        "seconds": time.process_time() - began,
         "unsettled": any("not settled" in str(w.message) for w in caught),
-        **curve(ends, returns, steps),
-        "weights": weights,
+        **curve(*episodes, steps),
     }
 
 
+def trial(env, kind, agent, seed):
+    world = make(env, kind)
+    learner, row = train(world, agent, STEPS[env], seed)
+    episodes = 50 if env == BREAKOUT else 10
+    with warnings.catch_warnings(action="ignore"):  # of states far outside the log
+        row = {"final": final_return(learner.act, world, seed, episodes)} | row
+        if env in CLASSIC:
+            row["shifted"] = final_return(shifted(learner.act), world, seed)
+    if learner.metric_ is not None:
+        shares = learner.metric_.feature_importances_
+        real = shares[:-96] if env in CLASSIC else shares.reshape(100, -1)[:, :-4]
+        row["real_share"] = real.sum()
+    return row
+
+
+def weights(env, seed):
+    """The mean weights of one run's last five rounds."""
+    gamma = 0.95 if env == BOXING else 0.99
+    learner, _ = train(make(env, "none"), "Q metric", STEPS[env], seed, gamma)
+    last = [row["metric"].feature_importances_ for row in learner.history_[-5:]]
+    found = enumerate(np.mean(last, axis=0))
+    return [{"kind": "none", "feature": i, "weight": weight} for i, weight in found]
+
+
 def sample():
-    runs = [("CartPole-v1", "driven", "Q metric", 1, 600)]
-    runs += [("CartPole-v1", "none", "no metric", 1, 400)]
-    runs += [("FrozenLake-v1", "none", "Q metric", 1, 1500)]
-    return [{"final": trial(*run)["final"]} for run in runs]
+    """Learn where rounding cannot change the course: in a table, and from a fixed log.
+
+    The log is of random play, since its one round of acting has no Q to go by.
+    """
+    cliff = make("CliffWalking-v1", "none")
+    walker, _ = train(cliff, "Q metric", 6000, 0)
+    pole = AddDistractors(gymnasium.make(POLE), 20, "noise")
+    logs = [FittedQ(random_state=seed).learn(pole, 100).get_log() for seed in range(20)]
+    log = {name: np.concatenate([each[name] for each in logs]) for name in logs[0]}
+    with warnings.catch_warnings(action="ignore"):
+        balancer = FittedQ(QMetric(), random_state=0).fit(**log)
+        balances = final_return(balancer.act, pole, 0) > 60  # random play returns 22
+    return [
+        {"final": final_return(walker.act, cliff, 0, 1)},
+        {"real_share": balancer.metric_.feature_importances_[:4].sum()},
+        {"value": balancer.q_values(log["states"]).mean(), "balances": balances},
+    ]
 
 
-SOURCES = [f"metricrl/{name}" for name in ("control", "metric", "regression")]
-SOURCES += ["tests/benchmarks/control_protocol.py"]
+SOURCES = ["metricrl", "tests/benchmarks/control_protocol.py"]
 PACKAGES = ["Box2D", "MinAtar", "ale-py"]
 CONTROL = Benchmark("control", __file__, SOURCES, sample, PACKAGES, tolerance=0.1)
 WEIGHTS = Benchmark("control_weights", __file__, SOURCES, sample, PACKAGES, 0.1)
 
 if __name__ == "__main__":
-    jobs, run, rows = flags(__doc__).jobs, CONTROL.saving(trial), []
-    for seeds, agents, envs, kinds in PLAN:
-        grid = {"env": list(envs), "kind": kinds, "agent": agents}
-        rows += run_trials(run, grid, trials=seeds, seed=SEED, jobs=jobs)
-    weights = [(row, row.pop("weights")) for row in rows]
-    CONTROL.record(rows)
-    WEIGHTS.record(
-        [
-            {"env": row["env"], "kind": row["kind"], "feature": i, "weight": weight}
-            for row, found in weights
-            if row["trial"] == 0
-            for i, weight in enumerate(found)
+    args = flags(__doc__, ["control", "weights"], trials=5)
+    options, noise = {"seed": SEED, "jobs": args.jobs}, {"kind": ["noise"]}
+    if "control" in args.only:
+        grids = [
+            {"env": [LANDER, BREAKOUT], **noise, "agent": ["Q metric", "no metric"]},
+            {"env": [POLE, ACROBOT, CAR], **noise, "agent": list(SHARES)},
         ]
-    )
+        CONTROL.record(CONTROL.run(trial, grids, trials=args.trials, **options))
+    if "weights" in args.only:
+        grid = {"env": [FREEWAY, BOXING]}
+        WEIGHTS.record(WEIGHTS.run(weights, grid, trials=1, **options))

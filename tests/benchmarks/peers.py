@@ -19,10 +19,9 @@ from metricrl.experiment.tasks import make_task, rule_task
 
 HERE = Path(__file__).parent
 OLD_PYTHON = HERE.parents[1] / ".envs" / "metric-learn" / "bin" / "python"
-# On the game and the digits, most peers run for many minutes.
-TASKS = ["xor_1000", "xor", "rings", "parity", "rotated_xor"]
+TASKS = ["xor", "rotated_xor"]  # on the larger tasks, several peers run for minutes
 METHODS = ["QMetric", "ncafs", "NCA", "Gaussian process", "MLKR", "LMNN"]
-CAP = 30  # seconds
+CAP = 15  # seconds
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 
 
@@ -62,7 +61,7 @@ def run(task, method, seed):
         "status": "ok",
         "seconds": float(fit["seconds"]),
         "mib": float(fit["mib"]),
-        "score": score(data, fit["maps"], 1 if task == "game" else 5, seed),
+        "score": score(data, fit["maps"], 5, seed),
     }
 
 
@@ -72,7 +71,7 @@ def sample():
     return [{"score": score(data, [metric.theta_**0.5] * 2, 5, 0)}]
 
 
-SOURCES = ["metricrl/metric", "metricrl/regression", "tests/benchmarks/peer_worker.py"]
+SOURCES = ["metricrl", "tests/benchmarks/peer_worker.py"]
 PEERS = Benchmark("peers", __file__, SOURCES, sample, ["ncafs"])
 
 if __name__ == "__main__":
@@ -80,13 +79,9 @@ if __name__ == "__main__":
     theirs, beneath = subprocess.check_output(
         [OLD_PYTHON, "-c", ask], text=True
     ).split()
-    jobs = flags(__doc__).jobs
-    rows = PEERS.run(
-        run, {"task": TASKS[:1], "method": METHODS[:2]}, trials=5, jobs=jobs
-    )
     grids = [
-        {"task": TASKS[:1], "method": METHODS[2:]},
-        {"task": TASKS[1:], "method": METHODS},
+        {"task": ["xor_1000"], "method": METHODS[:2]},
+        {"task": TASKS, "method": METHODS},
     ]
-    rows += PEERS.run(run, grids, trials=1, jobs=jobs)
+    rows = PEERS.run(run, grids, trials=5, jobs=flags(__doc__).jobs)
     PEERS.record(rows, {"metric-learn": f"{theirs} on scikit-learn {beneath}"})

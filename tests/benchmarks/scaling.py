@@ -116,8 +116,7 @@ def sample():
     ]
 
 
-SOURCES = ["metricrl/metric", "metricrl/policy", "metricrl/regression"]
-SCALING = Benchmark("scaling", __file__, SOURCES, sample)
+SCALING = Benchmark("scaling", __file__, ["metricrl"], sample)
 
 if __name__ == "__main__":
     calls = [("evaluation", [d]) for d in (10, 100, 1000)]
