@@ -41,6 +41,7 @@ sphinx:
     napoleon_custom_sections: [[Attributes, params_style]]
     napoleon_use_rtype: false
     napoleon_use_param: false
+    bibtex_default_style: author_year
     bibtex_reference_style: author_year
     html_static_path: [book/_static]
     html_css_files: [book.css]

@@ -57,3 +57,11 @@ def test_rows_that_err_together_are_less_evidence():
 def test_each_cut_drops_what_is_at_most_twice_the_least():
     cuts = by_cutting(scored(8, 7, 3, 1.5, 1), FOLDS)
     assert [cut.size for cut in cuts] == [3, 2]
+
+
+def test_a_candidate_that_errs_more_than_the_plain_metric_is_never_taken():
+    plain = PLAIN._replace(errors=np.ones(300))
+    good = scored(1, 1)._replace(errors=np.full(300, 0.9))
+    spiky = scored(1)._replace(errors=np.r_[100, np.full(299, 0.9)])
+    assert not clearly_worse(spiky, good, FOLDS)  # one row is no clear evidence
+    assert choose(plain, [good, spiky], FOLDS) is good

@@ -61,6 +61,9 @@ def test_notebook_reads_without_the_book(name):
     assert not re.findall(raw, prose, re.M)
     assert prose.count("**Figure.**") == SOURCES[name].count("\n    caption:")
     assert ("## References" in prose) == ("{cite" in SOURCES[name])
+    outputs = [out for cell in notebook.cells for out in cell.get("outputs", ())]
+    pages = [out.get("data", {}).get("text/html", "") for out in outputs]
+    assert all(html.count("<img") <= 1 and "<input" not in html for html in pages)
     ran = [cell for cell in notebook.cells if cell.get("execution_count")]
     assert len(ran) == SOURCES[name].count("```{code-cell}")
 

@@ -66,6 +66,13 @@ LOST_LABELS = """() => [...document.querySelectorAll("article table")].filter((t
   return box.scrollLeft > 1 && (moved || before > (2 / 3) * box.clientWidth);
 }).map((table) => table.innerText.slice(0, 60))"""
 
+# Tables with no caption: neither their own, nor a paragraph in italics just below.
+UNCAPTIONED = """() => [...document.querySelectorAll("article table")].filter((t) => {
+  let next = t.closest("div.cell") ?? t.closest(".pst-scrollable-table-container");
+  do next = next.nextElementSibling; while (next?.matches(".scroll-cue"));
+  return !t.caption && next?.firstChild?.nodeName !== "EM";
+}).map((table) => table.innerText.slice(0, 60))"""
+
 # The text of the prose, without what is already a link.
 UNLINKED = """() => {
   const copy = document.querySelector("article").cloneNode(true);
@@ -156,6 +163,7 @@ def test_page_reads_on_a_phone(page, name):
     assert not re.search(r"\{eval\}|\$\$|np\.float\d+\(", page.inner_text("article"))
     assert not re.search(r"Eq\.\s[123]\b(?!\.\d)", page.evaluate(UNLINKED))
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+    assert not page.evaluate(UNCAPTIONED)
     assert not page.evaluate(CUT_OFF)
     assert not page.evaluate(LOST_LABELS)
     for theme in ("dark", "light"):
@@ -216,6 +224,17 @@ def test_the_papers_equations_are_links(page):
     visit(page, "claims")
     page.get_by_role("link", name="Eq. 2").first.click()
     expect(page.locator("div.math:target")).to_have_id("equation-problem")
+
+
+def test_a_public_name_links_to_the_api(page):
+    visit(page, "slope")
+    page.get_by_role("link", name="KernelPolicy").first.click()
+    expect(page.locator("dt:target")).to_have_id("metricrl.KernelPolicy")
+
+
+def test_the_bibliography_is_keyed_as_the_text_cites_it(page):
+    visit(page, "bibliography")
+    assert "Kriminger et al., 2013" in page.inner_text("article")
 
 
 def test_a_default_can_be_copied_from_the_api(page):

@@ -8,7 +8,6 @@ from pathlib import Path
 import pytest
 
 from metricrl.experiment import run_trials
-from metricrl.experiment.records import read_record
 
 sys.path.append(str(Path(__file__).parent / "benchmarks"))
 from recorder import ROOT, Benchmark, source_hash  # noqa: E402
@@ -19,23 +18,15 @@ RECORDS = sorted((ROOT / "book" / "records").glob("*.csv"))
 @pytest.mark.parametrize("path", RECORDS, ids=lambda path: path.stem)
 def test_record_is_that_of_todays_source(path):
     about = json.loads(path.with_suffix(".json").read_text())
-    if "commit" in about:
-        pytest.skip(f"{path.name} says that it is of commit {about['commit']}.")
     sources = about["sources"]
     present = all((ROOT / source).exists() for source in sources)
-    if present and source_hash(sources) == about["hash"]:
+    if present and "metricrl" in sources and source_hash(sources) == about["hash"]:
         return  # without importing the script, which may need PyTorch
     stale = f"The source of {path.name} has changed. Run `{about['command']}`."
     assert about["sample"], stale
     defined = vars(importlib.import_module(Path(sources[0]).stem)).values()
     benchmarks = {item.name: item for item in defined if isinstance(item, Benchmark)}
     assert benchmarks[path.stem].still_gives(about), stale
-
-
-@pytest.mark.parametrize("path", RECORDS, ids=lambda path: path.stem)
-def test_a_record_of_an_earlier_commit_says_so(path):
-    commit = json.loads(path.with_suffix(".json").read_text()).get("commit")
-    assert (f"of commit {commit}" in read_record(path.stem)[1]) == bool(commit)
 
 
 @pytest.fixture

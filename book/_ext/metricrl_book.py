@@ -11,8 +11,11 @@ from docutils import nodes
 from joblib import cpu_count
 from myst_nb.ext.eval import EvalRoleAny
 from nbclient import NotebookClient
+from pybtex.plugin import register_plugin
+from pybtex.style.formatting.unsrt import Style as UnsortedStyle
+from pybtex.style.labels import BaseLabelStyle
 from sphinx.util.nodes import make_refnode
-from standalone import standalone
+from standalone import byline, standalone
 
 ROOT = Path(__file__).parents[2]
 #: Set by `make chapter`: the one chapter whose code runs.
@@ -72,6 +75,36 @@ def link_equations(app: Any, doctree: Any, page: str) -> None:
             linked[i] = make_refnode(app.builder, page, *target, name)
             linked[i]["classes"].append("paper-equation")
         text.parent.replace(text, linked)
+
+
+def link_names(app: Any, doctree: Any, page: str) -> None:
+    """Link a page's first mention of each public name, as `QMetric()`, to the API."""
+    listed = app.env.get_domain("py").objects
+    entries = {name.split(".")[-1]: listed[name] for name in listed}
+    entries = {k: v for k, v in entries.items() if v.objtype != "method"}
+    for code in list(doctree.findall(nodes.literal)):
+        name = re.split(r"[.(]", code.astext())[0]
+        entry = entries.get(name)
+        if entry and entry.docname != page and is_prose(code.parent):
+            target = entries.pop(name).docname, entry.node_id
+            link = make_refnode(app.builder, page, *target, code.deepcopy())
+            code.parent.replace(code, link)
+
+
+class AuthorAndYear(BaseLabelStyle):
+    """Label the bibliography as the text cites it: "Li et al., 2006"."""
+
+    def format_labels(self, entries: Any) -> Any:
+        """Yield a label for each entry."""
+        for entry in entries:
+            yield f"{byline(entry)}, {entry.fields['year']}"
+
+
+class BibliographyStyle(UnsortedStyle):
+    """Sort by author, under those labels."""
+
+    default_label_style = AuthorAndYear
+    default_sorting_style = "author_year_title"
 
 
 def is_prose(node: Any) -> bool:
@@ -139,9 +172,11 @@ def setup(app: Any) -> dict[str, Any]:
         app.connect("env-get-outdated", lambda *_: [f"book/{CHAPTER}"])
     else:
         app.connect("builder-inited", run_chapters_in_parallel)
+    register_plugin("pybtex.style.formatting", "author_year", BibliographyStyle)
     app.add_role("eval", RememberedEval(), override=True)
     app.connect("source-read", depend_on_package)
     app.connect("doctree-resolved", link_equations)
+    app.connect("doctree-resolved", link_names)
     app.connect("object-description-transform", keep_straight_quotes)
     app.connect("html-page-context", offer_notebook, priority=400)
     app.connect("html-page-context", drop_thebe, priority=900)

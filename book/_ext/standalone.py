@@ -65,19 +65,12 @@ class PlainMarkdown:
             text = re.sub(pattern, rewrite, text, flags=re.S | re.M)
         return text
 
-    def authors(self, key: str) -> list[str]:
-        """Return the surnames of a work's authors."""
-        people = self.works[key].persons["author"]
-        return [plain(" ".join(person.last_names)) for person in people]
-
     def citation(self, style: str, keys: str) -> str:
         """Write "Li et al. (2006)", or "(Li et al., 2006)"."""
         cited = []
         for key in map(str.strip, keys.split(",")):
             self.cited.add(key)
-            names, year = self.authors(key), self.works[key].fields["year"]
-            few = len(names) < 3 and "others" not in names
-            who = " and ".join(names) if few else f"{names[0]} et al."
+            who, year = byline(self.works[key]), self.works[key].fields["year"]
             cited.append(f"{who} ({year})" if style == "t" else f"{who}, {year}")
         return ", ".join(cited) if style == "t" else f"({'; '.join(cited)})"
 
@@ -88,7 +81,9 @@ class PlainMarkdown:
             fields = self.works[key].fields
             venue = ("journal", "booktitle", "publisher", "howpublished", "year")
             where = ", ".join(plain(fields[name]) for name in venue if name in fields)
-            who = ", ".join(self.authors(key)).replace(", others", " and others")
+            who = ", ".join(surnames(self.works[key])).replace(
+                ", others", " and others"
+            )
             lines.append(f"- {who}. *{plain(fields['title'])}*. {where}.")
         return "## References\n\n" + "\n".join(lines)
 
@@ -133,6 +128,18 @@ def plain(latex: str) -> str:
     return Text.from_latex(latex).render_as("text")
 
 
+def surnames(work: Any) -> list[str]:
+    """Return the surnames of a work's authors."""
+    return [plain(" ".join(person.last_names)) for person in work.persons["author"]]
+
+
+def byline(work: Any) -> str:
+    """Return "Peng and Williams", or "Li et al."."""
+    names = surnames(work)
+    few = len(names) < 3 and "others" not in names
+    return " and ".join(names) if few else f"{names[0]} et al."
+
+
 def embedded_records(code: str, folder: Path) -> list[Any]:
     """Return a folded cell that holds the records which `code` names, if any."""
     named = re.findall(r'"(\w+)"', code) if "read_record" in code else []
@@ -143,6 +150,17 @@ def embedded_records(code: str, folder: Path) -> list[Any]:
     ]
     folded = {"jupyter": {"source_hidden": True}}
     return [new_code_cell(RECORDS + "\n".join(lines), metadata=folded)] if paths else []
+
+
+def still(output: Any) -> Any:
+    """Reduce a slider to its first picture: an untrusted notebook runs no script."""
+    html = output.get("data", {}).get("text/html", "")
+    if 'class="slider"' not in html:
+        return output
+    shown = re.search(r"<img [^>]*\">", html)
+    assert shown, "A slider shows one of its pictures."
+    words = "<p><em>Run this cell to get the slider.</em></p>"
+    return nbformat.from_dict(output | {"data": {"text/html": shown[0] + words}})
 
 
 def standalone(app: Any, page: str, chapter: Any) -> Any:
@@ -159,7 +177,8 @@ def standalone(app: Any, page: str, chapter: Any) -> Any:
             cells.append(new_markdown_cell("*Click the folded cell for the solution.*"))
         folded = {"source_hidden": solution, "outputs_hidden": solution}
         cells.append(new_code_cell(cell.source, metadata={"jupyter": folded}))
-        cells[-1].update(outputs=cell.outputs, execution_count=cell.execution_count)
+        outputs = list(map(still, cell.outputs))
+        cells[-1].update(outputs=outputs, execution_count=cell.execution_count)
         if caption := options.get("figure", {}).get("caption"):
             cells.append(new_markdown_cell(f"**Figure.** {markdown(caption)}"))
     if markdown.cited:

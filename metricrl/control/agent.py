@@ -190,7 +190,7 @@ class FittedQ(GreedyPolicy):
         states, next_states : array-like of shape (n, d)
             The state before and after each step. After termination it may be NaN.
         actions : array-like of shape (n,)
-            Whole numbers or strings.
+            The action of each step, as whole numbers or strings.
         rewards : array-like of shape (n,)
             The reward of each step.
         terminated : array-like of shape (n,)

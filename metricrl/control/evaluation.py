@@ -26,9 +26,11 @@ def evaluate_agent(
     Parameters
     ----------
     agent : FittedQ, or anything else with ``act(observation)``
+        It chooses each action, and learns nothing here.
     env : gymnasium.Env
         Its episodes must end; if they may not, wrap it in a ``TimeLimit``.
     episodes : int, default=10
+        How many to play. More make the interval narrower.
     random_state : int, Generator, RandomState or None, default=None
         Seeds each episode's reset.
 

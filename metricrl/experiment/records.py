@@ -41,8 +41,7 @@ def read_record(name: str) -> tuple[Any, str]:
     rows : pandas.DataFrame
         One row for each run.
     provenance : str
-        The command, the versions and the hardware; and the commit, if it is an earlier
-        one.
+        The command, the versions and the hardware.
     """
     import pandas
 
@@ -55,9 +54,6 @@ def read_record(name: str) -> tuple[Any, str]:
     about = json.loads(path.with_suffix(".json").read_text())
     versions = ", ".join(f"{key} {value}" for key, value in about["versions"].items())
     provenance = f"Recorded by “{about['command']}” on {about['hardware']}; {versions}."
-    if "commit" in about:
-        provenance += f" It is of commit {about['commit']}, whose learners differ from"
-        provenance += " those that this book describes."
     return pandas.read_csv(path), provenance
 
 

@@ -45,6 +45,7 @@ class LearnedMetric(OneToOneFeatureMixin, TransformerMixin, StoredEstimator):
         Parameters
         ----------
         X : array-like of shape (n, d)
+            States, one a row, with the columns of the fit.
 
         Returns
         -------

@@ -59,12 +59,14 @@ def choose(plain: Candidate, candidates: list[Candidate], folds: Folds) -> Candi
     """Take the fewest features that no other candidate clearly beats.
 
     The best candidate is also tried with fewer and fewer of its features. But unless
-    it clearly beats the plain metric, every feature stays.
+    it clearly beats the plain metric, every feature stays; and none that errs more than
+    the plain metric is ever taken.
     """
     best = min([plain, *candidates], key=lambda candidate: candidate.error)
     if not clearly_worse(plain, best, folds):
         return plain
     tried = [*candidates, *by_cutting(best, folds)]
+    tried = [one for one in tried if one.error < plain.error]
     for one in sorted(tried, key=lambda candidate: (candidate.size, candidate.error)):
         if not any(clearly_worse(one, other, folds) for other in tried):
             return one

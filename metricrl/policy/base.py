@@ -57,6 +57,7 @@ class GreedyPolicy(StoredEstimator):
         Parameters
         ----------
         X : array-like of shape (n, d)
+            States, one a row, with the columns of the fit.
 
         Returns
         -------
@@ -76,6 +77,7 @@ class GreedyPolicy(StoredEstimator):
         Parameters
         ----------
         X : array-like of shape (n, d)
+            States, one a row, with the columns of the fit.
 
         Returns
         -------
@@ -124,7 +126,7 @@ class MemoryPolicy(GreedyPolicy):
         Parameters
         ----------
         X : array-like of shape (n, d)
-            States.
+            States: one row for each decision, with what was known before it.
         y : array-like of shape (n,)
             The Q-value of the action taken in each state.
         actions : array-like of shape (n,)

@@ -10,12 +10,6 @@ from recorder import ROOT, Benchmark, code_of, flags
 
 from metricrl.experiment import run_trials
 
-MODULES = ["kernel", "entropy", "distance", "objectives", "problem", "descent"]
-MODULES += ["optimizer", "environment", "figure2"]
-SOURCES = [f"metricrl/{name}.py" for name in MODULES]
-FOLDERS = "experiment", "metric", "policy", "regression"
-SOURCES += [f"metricrl/{name}" for name in FOLDERS]
-
 
 def cells_of(chapter):
     cells = {"__name__": "__main__"}  # so that workers get its functions by value
@@ -30,7 +24,7 @@ def sample(chapter):
 
 
 CLAIMS, BASELINES = (
-    Benchmark(name, __file__, [f"book/{name}.md", *SOURCES], partial(sample, name))
+    Benchmark(name, __file__, [f"book/{name}.md", "metricrl"], partial(sample, name))
     for name in ("claims", "baselines")
 )
 

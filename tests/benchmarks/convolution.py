@@ -74,7 +74,7 @@ def sample():
     ]
 
 
-SOURCES = ["metricrl/experiment/images.py", "metricrl/glove.py"]
+SOURCES = ["metricrl"]
 NETWORK = Benchmark(
     "convolution", __file__, SOURCES, sample, ["torch", "scikit-image"], tolerance=1e-4
 )

@@ -1,8 +1,7 @@
 """What every benchmark shares: saving as it runs, and how its rows reach the book.
 
 A record carries a hash of the source that made it, and the rows of a quick sample
-run. tests/test_records.py accepts it while either of the two is still the same, or
-if it names the earlier commit that it is of. Recording it again drops that name.
+run. tests/test_records.py accepts it while either of the two is still the same.
 """
 
 import argparse
@@ -111,6 +110,7 @@ class Benchmark:
         The script's ``__file__``. It counts among the sources.
     sources : list of str
         The files and folders that the rows depend on, from the repository's root.
+        Name the whole package, since a list of its modules goes out of date.
     sample : callable, optional
         Takes a few seconds, runs the same code as the benchmark, and returns rows
         that a seed fixes (so no timings). Without it, any change to the sources

@@ -10,11 +10,6 @@ from recorder import ROOT, Benchmark, code_of, flags
 
 from metricrl.experiment import run_trials
 
-MODULES = "kernel entropy objectives distance problem descent optimizer figure2"
-SOURCES = [f"metricrl/{name}.py" for name in MODULES.split()]
-FOLDERS = "experiment", "metric", "policy", "regression"
-SOURCES += [f"metricrl/{name}" for name in FOLDERS]
-
 
 def cells_of(chapter):
     cells = {"__name__": "__main__"}  # so that workers get its functions by value
@@ -33,7 +28,7 @@ CHOICES, OBJECTIVES = (
     Benchmark(
         name,
         __file__,
-        [f"book/{name}.md", *SOURCES],
+        [f"book/{name}.md", "metricrl"],
         partial(sample, name),
         tolerance=0.03,
     )
