@@ -19,6 +19,7 @@ EXTRAS = {
     "notebook": "",
     "dask": r"\bdask\b|import .*\bdistributed\b|from distributed\b",
     "data": r"\bcausaldata\b",
+    "images": r"\bphotographs\(",
     "games": r"\bale_py\b|\bminatar\b|\bpygame\b|LunarLander-v|ALE/",
 }
 
@@ -115,6 +116,7 @@ class PlainMarkdown:
         """Include a listing's source; make a quotation of any other box."""
         options = dict(re.findall(r":([\w-]+): *(.*)", head))
         if name != "literalinclude":
+            body = self(body)  # a box may hold a listing
             lines = [f"**{title or name.capitalize()}**", "", *body.splitlines()]
             return "\n".join(f"> {line}".rstrip() for line in lines)
         options.pop("dedent", None)

@@ -11,10 +11,10 @@ from contextlib import redirect_stderr, redirect_stdout
 import numpy as np
 import pandas as pd
 from recorder import Benchmark, flags
+from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_wine
 from sklearn.ensemble import ExtraTreesRegressor, HistGradientBoostingRegressor
 from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sweeps import cells_of
 
@@ -79,6 +79,32 @@ def feature_machine(X, q, fresh, seed):
         return fitted[np.argmin(errors)].predict(fresh).ravel()
 
 
+def by_trees(task, seed):
+    """Return the columns that extra trees rank first: as many as held-out rows prefer.
+
+    Each action has its own forest. Neighbours judge 1, 2, 4, ... columns, and all.
+    """
+    Z, taken = StandardScaler().fit_transform(task.X), task.actions
+    forest = ExtraTreesRegressor(30, max_features=0.3, random_state=seed)
+    counts = [*2 ** np.arange(Z.shape[1].bit_length()), Z.shape[1]]
+
+    def ranking(rows):
+        logs = [rows & (taken == action) for action in np.unique(taken[rows])]
+        each = [forest.fit(Z[r], task.y[r]).feature_importances_ for r in logs]
+        return np.argsort(-np.sum(each, axis=0))
+
+    errors = np.zeros(len(counts))
+    for held in np.arange(len(Z)) % 3 == np.arange(3)[:, None]:
+        order, held = ranking(~held), held & np.isin(taken, taken[~held])
+        for i, count in enumerate(counts):
+            policy, kept = NeighborPolicy(n_neighbors=5, random_state=0), order[:count]
+            policy.fit(Z[~held][:, kept], task.y[~held], actions=taken[~held])
+            errors[i] -= policy.score(
+                Z[held][:, kept], task.y[held], actions=taken[held]
+            )
+    return ranking(taken >= 0)[: counts[errors.argmin()]]
+
+
 def bandit(table, shuffled, seed, rivals=True):
     """Score our policies and extra trees; among distractors, the other rivals too."""
     task = as_bandit(
@@ -113,8 +139,6 @@ def bandit(table, shuffled, seed, rivals=True):
     row["extra trees"] = greedy([forest.predict(fresh) for forest in forests])
     if not (rivals and shuffled):
         return row
-    selector = cells_of("objectives")["tree_selection"](task, seed)
-    ((*_, selected),) = selector.transformers
     # Small leaves and early stopping, as an action may have only a few dozen rows.
     boosted = HistGradientBoostingRegressor(
         min_samples_leaf=5, max_depth=4, max_bins=32, early_stopping=True, **trees
@@ -122,7 +146,7 @@ def bandit(table, shuffled, seed, rivals=True):
     scaler = StandardScaler().fit(X)
     Z, fresh_Z = scaler.transform(X), scaler.transform(fresh)
     return row | {
-        "kernel, tree selection": score(KernelPolicy(), selected),
+        "kernel, tree selection": score(KernelPolicy(), by_trees(task, seed)),
         "boosting": greedy([boosted.fit(X[r], q[r]).predict(fresh) for r in logs]),
         "xrfm": greedy([feature_machine(Z[r], q[r], fresh_Z, seed) for r in logs]),
     }
@@ -138,8 +162,9 @@ def crossed(table, seed):
         if method in chapter["METRICS"]:
             policy.metric = QMetric(max_iter=100, **chapter["METRICS"][method])
         elif method == "tree selection":
-            selector = chapter["tree_selection"](task, seed)
-            policy.metric = make_pipeline(selector, StandardScaler())
+            with warnings.catch_warnings(action="ignore"):
+                kept = by_trees(task, seed)
+            policy.metric = make_column_transformer((StandardScaler(), kept))
         elif method == "true":
             data = task.without_distractors()
         with warnings.catch_warnings(action="ignore"):
