@@ -15,10 +15,10 @@ from metricrl import AddDistractors, FittedQ, QMetric
 from metricrl.metric.targets import rebalance
 from metricrl.regression.slopes import slope_shares
 
-SEED = 161_803
+SEED = 173_205
 POLE, ACROBOT, CAR, LANDER = CLASSIC
 BREAKOUT, _, FREEWAY = MINATAR
-STEPS = {POLE: 20_000, ACROBOT: 10_000, CAR: 10_000, LANDER: 100_000}
+STEPS = {POLE: 20_000, ACROBOT: 10_000, CAR: 30_000, LANDER: 100_000}
 STEPS |= {BREAKOUT: 20_000, FREEWAY: 30_000, BOXING: 30_000}
 STATES = 256  # at which a rival source is shown Q; Eq. 2 costs their cube
 SHIFT = 2.0  # standard deviations that are added to every distractor, in a second test
