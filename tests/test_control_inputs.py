@@ -204,7 +204,7 @@ def test_a_rare_reward_is_learned():
     spot = np.linalg.norm(X - 0.5, axis=1) < 0.03
     rest = {"actions": action, "next_states": X, "terminated": np.ones(len(X), bool)}
     q = agent().fit(X, rewards=spot * action, **rest).q_values([[0.5, 0.5]])[0]
-    assert q[1] > q[0] + 0.03
+    assert q[1] > q[0] + 0.3
 
 
 @pytest.mark.filterwarnings("ignore:Q had not")

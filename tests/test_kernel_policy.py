@@ -17,7 +17,8 @@ def test_a_large_log_gets_nearly_the_exact_answer(monkeypatch, value, effect):
     assert len(large._q.coefficients) == 200
     miss = large.q_values(fresh) - exact.q_values(fresh)
     assert np.abs(miss).mean() < 0.02 + 1e-4 * value
-    assert np.abs(np.diff(miss)).mean() < 0.05  # what decides between the actions
+    # What decides between the actions. Rounding errs in proportion to the value.
+    assert np.abs(np.diff(miss)).mean() < 0.05 + 5e-5 * value
 
 
 def test_units_and_shifts_change_nothing(log):

@@ -4,7 +4,7 @@ An exploring episode departs from the best action in two ways. Now and then it h
 random action for a random time, as dithering goes nowhere in a system with inertia. And
 it adds a bonus to each action's Q, which shrinks as a state tries that action. One part
 is the episode's own random taste, which can lead out of a safe, poor habit. The other
-grows with the state's visits, so an action that once looked bad is still tried at times.
+grows with the state's visits, so an action that once looked bad is still tried.
 """
 
 from collections import Counter
