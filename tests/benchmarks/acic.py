@@ -112,7 +112,7 @@ def sample():
 ACIC = Benchmark(
     "acic",
     __file__,
-    ["metricrl/metric", "metricrl/policy", "metricrl/regression"],
+    ["metricrl"],
     sample,
     ["causallib", "econml"],
     tolerance=0.02,

@@ -1,48 +1,23 @@
-"""FittedQ behind LandmarkObservation: our game of catch, and Pong on photographs.
+"""FittedQ behind LandmarkObservation, on our game of catch.
 
 The landmarks and the agent see two photographs, and are tested on seven others.
 """
 
-import time
+import warnings
 
+import control
 import gymnasium
-import numpy as np
+from control_protocol import final_return
 from recorder import Benchmark, flags
 
-from metricrl import FittedQ, LandmarkObservation, Landmarks, QMetric, evaluate_agent
+from metricrl import LandmarkObservation, Landmarks
 from metricrl.experiment.images import photographs
-from metricrl.glove import crop
 
-STEPS = {"catch": 20_000, "pong": 100_000}
-EPISODES = {"catch": 500, "pong": 5}
+STEPS, EPISODES, GAMMA = 10_000, 200, 0.95
 FRAMES = 1000  # of random play, for the landmarks; they count among the steps
-GAMMA = 0.95
 
 
-class PongOnPhotographs(gymnasium.ObservationWrapper):
-    """Pong's 160 x 160 field, with a new crop in place of its ground in every frame."""
-
-    def __init__(self, backgrounds):
-        game = gymnasium.make("ale_py:ALE/Pong-v5", repeat_action_probability=0)
-        super().__init__(game)
-        self.backgrounds = backgrounds
-        self.observation_space = gymnasium.spaces.Box(0, 255, (160, 160, 3), np.uint8)
-
-    def reset(self, *, seed=None, options=None):
-        if seed is not None or not hasattr(self, "rng"):
-            self.rng = np.random.default_rng(seed)
-        return super().reset(seed=seed, options=options)
-
-    def observation(self, screen):
-        field, picture = screen[34:194], crop(self.backgrounds, self.rng, 160)
-        drawn = field[..., 0] != field[0, 0, 0]  # nothing ever reaches the corner
-        picture[drawn] = field[drawn]
-        return picture
-
-
-def make(game, backgrounds):
-    if game == "pong":
-        return PongOnPhotographs(backgrounds)
+def make(backgrounds):
     return gymnasium.make("metricrl/GloveCatch-v0", backgrounds=backgrounds)
 
 
@@ -56,36 +31,25 @@ def random_frames(env, seed):
             env.reset()
 
 
-def trial(game, agent, seed, steps=None):
-    """Run once. `agent` is "Q metric" or "no metric". Catch returns 2 * caught - 1."""
-    began, (seen, unseen) = time.process_time(), photographs()
-    landmarks = Landmarks(random_state=seed)
-    landmarks.fit(list(random_frames(make(game, seen), seed)))
-    env, fresh = (LandmarkObservation(make(game, b), landmarks) for b in (seen, unseen))
-    metric = QMetric() if agent == "Q metric" else None
-    learner = FittedQ(metric, gamma=GAMMA, random_state=seed)
-    learner.learn(env, (steps or STEPS[game]) - FRAMES)
-    returns = {
-        name: evaluate_agent(learner, world, EPISODES[game], random_state=seed + 1).mean
-        for name, world in {"seen": env, "unseen": fresh}.items()
-    }
-    seconds = time.process_time() - began
-    return returns | {"landmarks": len(landmarks.patches_), "seconds": seconds}
+def trial(agent, seed):
+    """Return the shares of throws that are caught. A catch pays 1, and a miss -1."""
+    seen, unseen = photographs()
+    landmarks = Landmarks(random_state=seed).fit(list(random_frames(make(seen), seed)))
+    env, fresh = (LandmarkObservation(make(b), landmarks) for b in (seen, unseen))
+    learner, row = control.train(env, agent, STEPS - FRAMES, seed, GAMMA)
+    with warnings.catch_warnings(action="ignore"):  # of states far outside the log
+        return {
+            name: (final_return(learner.act, world, seed, EPISODES) + 1) / 2
+            for name, world in {"seen": env, "unseen": fresh}.items()
+        } | {"seconds": row["seconds"]}
 
 
-SOURCES = [
-    "metricrl/control",
-    "metricrl/experiment/images.py",
-    "metricrl/glove.py",
-    "metricrl/landmarks",
-    "metricrl/metric",
-    "metricrl/regression",
-]
-CONTROL = Benchmark(
-    "landmark_control", __file__, SOURCES, packages=["ale-py", "scikit-image"]
+SOURCES = [*control.SOURCES, "tests/benchmarks/control.py"]
+CATCH = Benchmark(
+    "landmark_control", __file__, SOURCES, control.sample, ["scikit-image"], 0.1
 )
 
 if __name__ == "__main__":
-    args = flags(__doc__, parts=list(STEPS), trials=5)
-    grid = {"game": args.only, "agent": ["Q metric", "no metric"]}
-    CONTROL.record(CONTROL.run(trial, grid, trials=args.trials, jobs=args.jobs))
+    args = flags(__doc__, trials=5)
+    grid = {"agent": ["Q metric", "no metric"]}
+    CATCH.record(CATCH.run(trial, grid, trials=args.trials, jobs=args.jobs))
