@@ -26,11 +26,14 @@ def test_the_readme_repeats_the_recorded_figures():
         read_record(name)[0] for name in ("claims", "public", "control")
     )
     game = claims.query("run == 'metric 100'").value.mean()
-    tables = public.query("shuffled == 100 and table not in ('mnist', 'isolet')")
+    tables = public.query("shuffled == 100 and table != 'mnist'")
     scores = tables[["kernel, QMetric", "kernel, no metric", "extra trees"]].mean()
-    driven = control.query("agent == 'Q metric' and kind == 'driven'")
+    quoted = control[
+        control.env.isin(["CartPole-v1", "LunarLander-v3"])
+        & control.agent.isin(["Q metric", "no metric"])
+    ]
     figures = [f"{score:.0%}" for score in (game, *scores)]
-    figures += [f"{mean:.0f}" for mean in driven.groupby("env").final.mean()]
+    figures += [f"{mean:.0f}" for mean in quoted.groupby(["env", "agent"]).final.mean()]
     assert sorted(re.findall(r"\*\*(-?\d+%?)\*\*", README)) == sorted(figures)
 
 

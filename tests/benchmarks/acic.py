@@ -119,6 +119,6 @@ ACIC = Benchmark(
 )
 
 if __name__ == "__main__":
-    args = flags(__doc__, trials=5)
+    args = flags(__doc__, trials=1)  # each of the ten sets is a simulation of its own
     grid = {"instance": list(range(1, 11))}
     ACIC.record(ACIC.run(trial, grid, trials=args.trials, jobs=args.jobs))
