@@ -45,7 +45,7 @@ def sample():
     ]
 
 
-SOURCES = ["tests/benchmarks/deep_agents.py", "metricrl"]
+SOURCES = ["tests/benchmarks/deep_agents.py", "metricrl/control/distractors.py"]
 SOURCES += ["tests/benchmarks/control_protocol.py"]
 PACKAGES = ["stable-baselines3", "torch", "box2d"]
 DEEP = Benchmark("control_deep", __file__, SOURCES, sample, PACKAGES)
