@@ -22,18 +22,16 @@ def test_the_readme_example_prints_what_it_says(capsys):
 
 
 def test_the_readme_repeats_the_recorded_figures():
-    claims, public, control = (
-        read_record(name)[0] for name in ("claims", "public", "control")
+    claims, public, control, poles = (
+        read_record(name)[0] for name in ("claims", "public", "control", "reliability")
     )
     game = claims.query("run == 'metric 100'").value.mean()
     tables = public.query("shuffled == 100 and table != 'mnist'")
     scores = tables[["kernel, QMetric", "kernel, no metric", "extra trees"]].mean()
-    quoted = control[
-        control.env.isin(["CartPole-v1", "LunarLander-v3"])
-        & control.agent.isin(["Q metric", "no metric"])
-    ]
+    landers = control.query("env == 'LunarLander-v3'")
     figures = [f"{score:.0%}" for score in (game, *scores)]
-    figures += [f"{mean:.0f}" for mean in quoted.groupby(["env", "agent"]).final.mean()]
+    for runs in (poles, landers):
+        figures += [f"{mean:.0f}" for mean in runs.groupby("agent").final.mean()]
     assert sorted(re.findall(r"\*\*(-?\d+%?)\*\*", README)) == sorted(figures)
 
 

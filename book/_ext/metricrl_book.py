@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -156,8 +157,14 @@ def keep_kernels_off_tcp() -> None:
     NotebookClient.create_kernel_manager = create_local
 
 
+def show_failure(execute_reply: dict[str, Any], **_: Any) -> None:
+    """Print a cell's traceback. A parallel build passes on only the chapter's name."""
+    print(*execute_reply["content"]["traceback"], sep="\n", file=sys.stderr)
+
+
 def run_chapters_in_parallel(app: Any) -> None:
     """Do what ``sphinx-build -j`` does, which Jupyter Book has no flag for."""
+    NotebookClient.on_cell_error.default_value = show_failure
     app.parallel = min(cpu_count(), MOST_CHAPTERS_AT_ONCE)
     for name in UNDECLARED_BUT_SAFE:
         app.extensions[name].parallel_read_safe = True
