@@ -203,11 +203,11 @@ def test_memory_does_not_grow_with_the_images(fitted):
 
 @pytest.mark.parametrize("Policy", [KernelPolicy, NeighborPolicy])
 def test_a_policy_finds_the_ball_on_unseen_photographs(Policy):
-    task = ball_task(SEEN, UNSEEN, 0)
+    tasks = [ball_task(SEEN, UNSEEN, seed) for seed in range(4)]
     policy = Policy(make_pipeline(Landmarks(), QMetric()), random_state=0)
-    assert task.success(policy) >= 0.85
+    assert np.mean([task.success(policy) for task in tasks]) > 0.85
     with pytest.raises(ValueError, match="The fit saw"):
-        policy.predict(task.X_test[:, 1:])
+        policy.predict(tasks[0].X_test[:, 1:])
 
 
 def test_the_best_path_clears_the_obstacle_by_a_hair():
