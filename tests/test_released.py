@@ -17,7 +17,7 @@ from metricrl.__main__ import main
 from metricrl.plots import plot_figure2
 
 HERE = Path(__file__).parent / "released"
-RELEASES = ["0a490a8", "860e852"]
+RELEASES = ["0a490a8", "860e852", "7557d5d"]
 KEPT = {
     release: pickle.loads(
         gzip.decompress((HERE / release / "objects.pickle.gz").read_bytes())
@@ -28,13 +28,7 @@ ESTIMATORS, ENVIRONMENTS = (
     {f"{r}: {name}": kept for r in RELEASES for name, kept in KEPT[r][kind].items()}
     for kind in ("estimators", "environments")
 )
-NAMES = {
-    f"{release}: {name}": arguments
-    for release in RELEASES
-    for name, arguments in json.loads(
-        (HERE / release / "names.json").read_text()
-    ).items()
-}
+NAMES = json.loads((HERE / "names.json").read_text())  # those on the API page
 
 
 @pytest.mark.filterwarnings("ignore:.*far outside")
@@ -59,8 +53,7 @@ def test_a_pickled_estimator_opens_whole_and_gives_the_same_outputs(name):
     "name",
     [
         *(f"{r}: {name}" for r in RELEASES for name in ("policy", "least squares")),
-        *(f"860e852: {kind}Policy, state value" for kind in ("Neighbor", "Kernel")),
-        "860e852: kernel, no metric",
+        *(name for name in ESTIMATORS if name.endswith(("value", "kernel, no metric"))),
     ],
 )
 def test_a_pickled_policy_goes_on_learning(name):
@@ -70,7 +63,7 @@ def test_a_pickled_policy_goes_on_learning(name):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", [n for n in ESTIMATORS if "860e852: agent" in n])
+@pytest.mark.parametrize("name", [n for n in ESTIMATORS if ESTIMATORS[n].get("log")])
 def test_a_pickled_agent_gives_its_log_and_warm_starts(name):
     kept = ESTIMATORS[name]
     agent = pickle.loads(pickle.dumps(pickle.loads(kept["pickle"])))
@@ -96,9 +89,15 @@ def test_a_pickled_interval_opens(release):
     assert f"{pickle.loads(KEPT[release]['results'])[0]:.1f}" == "1.5 [1.0, 2.0]"
 
 
+def test_a_pickled_comparison_opens():
+    comparison = pickle.loads(KEPT["7557d5d"]["results"])[1]
+    assert comparison["ours"].value.low < comparison["ours"].value.high
+    assert "always" in str(comparison)
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_a_name_resolves_and_takes_the_same_arguments(name):
-    value = pkgutil.resolve_name(name.partition(": ")[2])
+    value = pkgutil.resolve_name(name)
     if NAMES[name] is None:
         assert value is not None
         return

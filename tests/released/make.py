@@ -1,12 +1,11 @@
 """Write the fixtures that pin a release. Run it with that release on the path.
 
-git worktree add ../released 860e852
-PYTHONPATH=../released python tests/released/make.py 860e852
+git worktree add ../released 7557d5d
+PYTHONPATH=../released python tests/released/make.py 7557d5d
 
 An earlier release's fixtures were written by this script as it stood in the next.
 """
 
-import ast
 import gzip
 import inspect
 import json
@@ -17,11 +16,8 @@ import sys
 from pathlib import Path
 
 import gymnasium
-import jupytext
 import numpy as np
 import pandas as pd
-from metricrl.baselines import RegressionPolicy
-from metricrl.tasks import rule_task
 from sklearn.decomposition import PCA
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -33,12 +29,18 @@ from metricrl import (
     FittedQ,
     IncrementMetric,
     KernelPolicy,
+    LandmarkObservation,
+    Landmarks,
     LeastSquaresPolicy,
     MetricObservation,
     NeighborPolicy,
     QMetric,
+    compare_policies,
 )
 from metricrl.__main__ import main
+from metricrl.experiment.baselines import RegressionPolicy
+from metricrl.experiment.images import jumping_task
+from metricrl.experiment.tasks import rule_task
 from metricrl.stats import interval
 
 HERE = Path(__file__).parent / sys.argv[1]
@@ -54,6 +56,8 @@ def estimators():
     pipeline = make_pipeline(StandardScaler(), QMetric())
     for name, estimator in {
         **{o: QMetric(o) for o in ("neighbors", "entropy", "gap", "alignment")},
+        **{o: QMetric(o) for o in ("sparse", "slope")},
+        "ranked": QMetric("entropy", start="ranked"),
         "projection": QMetric(n_components=2),
         "policy": NeighborPolicy(QMetric(), n_neighbors=3),
         "policy, no metric": NeighborPolicy(),
@@ -90,6 +94,7 @@ def estimators():
         "agent, no metric": FittedQ(),
         "agent, regressor": FittedQ(QMetric(), regressor=tree),
         "agent, PCA": FittedQ(PCA(2)),
+        "agent, projection": FittedQ(QMetric(n_components=2)),
     }.items():
         agent.set_params(gamma=0.8, random_state=0)
         yield name, agent.fit(X, **log, terminated=X[:, 2] > 0.8), fresh
@@ -97,6 +102,11 @@ def estimators():
     yield "agent, online", agent.learn(gymnasium.make("CartPole-v1"), 300), fresh / 10
     agent = FittedQ(QMetric(), gamma=0.9, random_state=0)
     yield "agent, table", agent.learn(gymnasium.make("FrozenLake-v1"), 300), np.eye(16)
+    yield "given weights", QMetric().fit_weights(X, [1, 0, 2, 0]), fresh
+    task = jumping_task("wide", 0)
+    yield "landmarks", Landmarks(random_state=0).fit(task.X), task.X_test[:3]
+    policy = KernelPolicy(make_pipeline(Landmarks(), QMetric()), random_state=0)
+    yield "images", policy.fit(task.X, task.y, actions=task.actions), task.X_test[:3]
 
 
 def environments():
@@ -104,7 +114,10 @@ def environments():
     X = np.random.default_rng(0).normal(size=(100, 4))
     metrics = {"weights": QMetric(random_state=0), "PCA": PCA(2)}
     metrics["projection"] = QMetric(n_components=2, random_state=0)
+    catch = gymnasium.make("metricrl/GloveCatch-v0")
+    frames = [catch.reset(seed=seed)[0] for seed in range(60)]
     return {
+        "landmarks": LandmarkObservation(catch, Landmarks(random_state=0).fit(frames)),
         **{
             name: MetricObservation(gymnasium.make("CartPole-v1"), m.fit(X, X[:, 2]))
             for name, m in metrics.items()
@@ -135,7 +148,10 @@ def objects():
             "pickle": pickle.dumps(env),
             "steps": [env.step(step % 2)[:4] for step in range(5)],
         }
-    kept["results"] = pickle.dumps([interval([1, 2]), rule_task("xor", 0, 2, 2).X])
+    X, y, actions, *_ = rule_task("xor", 0, 200, 2)
+    policy = LeastSquaresPolicy().fit(X[:50], y[:50], actions=actions[:50])
+    table = compare_policies({"ours": policy}, X, y, actions=actions, probabilities=0.5)
+    kept["results"] = pickle.dumps([interval([1, 2]), table])
     return kept
 
 
@@ -147,30 +163,22 @@ def arguments(function):
 
 
 def names():
-    """Return the arguments of every name on the API page, or that a chapter imports."""
-    found = re.findall(r"auto\w+:: (\S+)", (BOOK / "api.md").read_text())
-    found += ["metricrl.value_scorer"]
-    for page in BOOK.glob("*.md"):
-        for cell in jupytext.read(page).cells:
-            for node in ast.parse(cell.source).body if cell.cell_type == "code" else []:
-                if getattr(node, "module", "").startswith("metricrl"):
-                    found += [f"{node.module}.{alias.name}" for alias in node.names]
-    described = {}
-    for name in sorted(set(found)):
-        value = pkgutil.resolve_name(name)
-        described[name] = arguments(value) if callable(value) else None
-        for key, method in inspect.getmembers(value, inspect.isfunction):
-            if key[0] != "_" and method.__module__.startswith("metricrl"):
-                described[f"{name}.{key}"] = arguments(method)
-    return described
+    """Return the arguments of every name on the API page."""
+    page = (BOOK / "api.md").read_text()
+    found = set(re.findall(r"metricrl\.[\w.]*\w", page))
+    for owner, members in re.findall(r"autoclass:: (\S+)\n +:members: (.*)", page):
+        found |= {f"{owner}.{member}" for member in members.split(", ")}
+    values = {name: pkgutil.resolve_name(name) for name in sorted(found)}
+    return {k: arguments(v) if callable(v) else None for k, v in values.items()}
 
 
 if __name__ == "__main__":
+    HERE.mkdir(exist_ok=True)
     (HERE / "objects.pickle.gz").write_bytes(
         gzip.compress(pickle.dumps(objects()), mtime=0)
     )
     lines = [f"{json.dumps(k)}: {json.dumps(v)}" for k, v in names().items()]
-    (HERE / "names.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    (HERE.parent / "names.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
     main(
         ["figure2", "--out", str(HERE), "--widths", "2", "--trials", "2", "--jobs", "1"]
     )
