@@ -3,13 +3,13 @@
 The names below are the public interface. The book is the manual.
 """
 
-from . import _released  # noqa: F401  (registers the old paths)
 from . import environment as _environment  # noqa: F401  (registers the game)
 from . import glove as _glove  # noqa: F401  (registers the game of catch)
+from . import old_pickles as _old_pickles  # noqa: F401  (registers their classes)
 from .control import AddDistractors, FittedQ, evaluate_agent
-from .control.landmark_observation import LandmarkObservation
-from .control.observation import MetricObservation
+from .control.wrappers import LandmarkObservation, MetricObservation
 from .entropy import conditional_entropy, joint_entropy, renyi_entropy
+from .evaluation import compare_policies, estimate_value, value_scorer
 from .kernel import product_kernel
 from .landmarks import Landmarks
 from .metric import IncrementMetric, QMetric
@@ -17,9 +17,6 @@ from .policy import (
     KernelPolicy,
     LeastSquaresPolicy,
     NeighborPolicy,
-    compare_policies,
-    estimate_value,
-    value_scorer,
 )
 
 __all__ = [

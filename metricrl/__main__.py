@@ -15,7 +15,7 @@ from .environment import HEIGHT, STARTS
 from .experiment.records import to_csv, write_files
 from .figure2 import TEST_STEPS, TRAIN_STEPS, WIDTHS, run_figure2
 from .plots import STYLE, plot_figure2
-from .validation.data import MAX_FIT_CELLS
+from .validation import MAX_FIT_CELLS
 
 HEADER = ("width", "method", "trial", "success_rate")
 

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 from scipy.optimize import minimize
 
-from .distance import form_of, prune, weights_of
+from .kernel import form_of, prune, weights_of
 from .validation import Array
 
 #: From a metric to its loss, its gradient and, if it likes, more to note.

@@ -4,9 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
-from .validation import Array
-from .validation.data import check_gram_size, check_states
-from .validation.options import check_positive
+from .validation import Array, check_gram_size, check_positive, check_states
 
 
 def renyi_entropy(K: ArrayLike, alpha: float = 1.01) -> float:

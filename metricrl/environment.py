@@ -6,8 +6,7 @@ import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
-from .validation import Array
-from .validation.options import check_choice, check_count
+from .validation import Array, check_choice, check_count
 
 HEIGHT = 5
 STARTS = ("blank", "filled")

@@ -8,8 +8,7 @@ import numpy as np
 from gymnasium.spaces import Box, Discrete
 from numpy.typing import ArrayLike
 
-from .validation import Array
-from .validation.options import check_choice
+from .validation import Array, check_choice
 
 SCREEN = 64  # pixels each way
 LAST = SCREEN - 5  # the last row or column at which a ball or a decoy fits

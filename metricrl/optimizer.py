@@ -8,9 +8,8 @@ from scipy.optimize import brentq
 
 from . import objectives
 from .descent import Optimizer
-from .distance import prune, stretch
 from .entropy import entropy_and_derivative, gram_entropy
-from .kernel import gram
+from .kernel import gram, prune, stretch
 from .problem import Block, Problem, with_q_kernel
 from .validation import Array
 

@@ -20,9 +20,7 @@ from sklearn.utils.validation import check_is_fitted
 from .experiment import Row
 from .landmarks import Landmarks
 from .metric.routing import embed
-from .validation.data import check_values
-from .validation.estimator import check_new_states
-from .validation.options import check_count
+from .validation import check_count, check_new_states, check_values
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 COLORS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#555555"]

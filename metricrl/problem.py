@@ -6,8 +6,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from .distance import form_of, weigh
-from .kernel import gram
+from .kernel import form_of, gram, weigh
 from .validation import Array
 
 Objective: TypeAlias = Callable[[Array, Array], tuple[float, Array]]

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 State: TypeAlias = dict[str, Any]
 Part = TypeVar("Part", bound=type)
 
-FORMAT = 3  # formats 1 and 2 carried no number
+FORMAT = 4  # formats 1 and 2 carried no number
 
 _parts: dict[str, type] = {}
 
@@ -40,8 +40,8 @@ def _from_plain(value: object) -> object:
 class StoredEstimator(BaseEstimator):
     """An estimator whose pickle names no private class, so that they may all change."""
 
-    #: From the state of an earlier format to today's. `_released.py` sets it.
-    _upgrade: Callable[[State], State]
+    #: From an earlier format and its state to today's. `old_pickles.py` sets it.
+    _upgrade: Callable[[int, State], State]
 
     def __getstate__(self) -> State:
         state = super().__getstate__()
@@ -49,10 +49,10 @@ class StoredEstimator(BaseEstimator):
 
     def __setstate__(self, state: State) -> None:
         state = {key: _from_plain(value) for key, value in state.items()}
-        found = state.pop("_format", None)
-        if found is not None and found != FORMAT:
+        found = state.pop("_format", 2)
+        if found > FORMAT:
             raise ValueError(
                 f"This pickle has format {found}, and this version of metricrl reads "
                 f"up to {FORMAT}. Open it with a later one."
             )
-        super().__setstate__(state if found else self._upgrade(state))
+        super().__setstate__(state if found == FORMAT else self._upgrade(found, state))

@@ -7,7 +7,7 @@ from metricrl.metric.candidates import by_cutting
 from metricrl.metric.choice import choose
 from metricrl.metric.scoring import clearly_worse, score
 from metricrl.regression.log import Log
-from metricrl.regression.solvers import Setting
+from metricrl.regression.nystrom import Setting
 from metricrl.regression.tuning import Folds
 
 rng = np.random.default_rng(0)

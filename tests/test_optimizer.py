@@ -4,7 +4,7 @@ from scipy.optimize import approx_fprime, minimize
 
 from metricrl import QMetric, joint_entropy, objectives, product_kernel, renyi_entropy
 from metricrl.descent import Optimizer
-from metricrl.distance import prune, stretch, weigh, weights_of
+from metricrl.kernel import prune, stretch, weigh, weights_of
 from metricrl.optimizer import entropy_problems, lagrangian, rescale, solve
 from metricrl.problem import Block
 

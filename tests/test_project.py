@@ -46,7 +46,7 @@ def test_imports_point_down_the_map_of_modules():
     found = set()
     for path in (ROOT / "metricrl").rglob("*.py"):
         parts = path.relative_to(ROOT / "metricrl").with_suffix("").parts
-        if parts[0] in ("__init__", "_released"):
+        if parts[0] in ("__init__", "old_pickles"):
             continue
         found.add(parts[0])
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):

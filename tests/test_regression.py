@@ -9,10 +9,9 @@ from sklearn.gaussian_process.kernels import RBF, Matern
 from sklearn.kernel_ridge import KernelRidge
 
 from metricrl.regression.evidence import action_means, find_cells, split_scatter
-from metricrl.regression.kernel import Bumps
 from metricrl.regression.log import Log
+from metricrl.regression.nystrom import Bumps, CentreSolver, ExactSolver, Setting
 from metricrl.regression.slopes import balance, squared_slopes
-from metricrl.regression.solvers import CentreSolver, ExactSolver, Setting
 from metricrl.regression.tuning import Folds, regress
 
 rng = np.random.default_rng(0)

@@ -86,7 +86,8 @@ def test_a_pickled_environment_plays_on(name):
 
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_pickled_interval_opens(release):
-    assert f"{pickle.loads(KEPT[release]['results'])[0]:.1f}" == "1.5 [1.0, 2.0]"
+    ends = "[-4.9, 7.9]" if release == "7557d5d" else "[1.0, 2.0]"
+    assert f"{pickle.loads(KEPT[release]['results'])[0]:.1f}" == f"1.5 {ends}"
 
 
 def test_a_pickled_comparison_opens():

@@ -24,7 +24,7 @@ from metricrl import (
     estimate_value,
     value_scorer,
 )
-from metricrl.policy import value
+from metricrl.evaluation import value
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 ROOT = Path(__file__).parents[1]

@@ -17,11 +17,18 @@ from ..metric import QMetric
 from ..metric.base import LearnedMetric
 from ..metric.routing import Regressor, Transformer, check_metric, with_weight
 from ..policy.base import GreedyPolicy, range_of, warn_if_far
-from ..regression.hashing import hash_rows
-from ..validation import Array, Seed
-from ..validation.data import MAX_FIT_CELLS, check_same_columns, check_table_size
-from ..validation.estimator import all_or_nothing, note_columns
-from ..validation.options import check_count, draw_seed
+from ..regression.log import hash_rows
+from ..validation import (
+    MAX_FIT_CELLS,
+    Array,
+    Seed,
+    all_or_nothing,
+    check_count,
+    check_same_columns,
+    check_table_size,
+    draw_seed,
+    note_columns,
+)
 from .exploration import Explorer, Outcome
 from .log import Replay, Transitions, check_log, check_table, warn_if_uninformative
 from .returns import value_bounds, within_bounds

@@ -6,8 +6,7 @@ import gymnasium
 import numpy as np
 
 from ..stats import Estimate, interval
-from ..validation import Seed
-from ..validation.options import check_count, draw_seed
+from ..validation import Seed, check_count, draw_seed
 from .spaces import check_one_env
 
 

@@ -16,8 +16,7 @@ import gymnasium
 import numpy as np
 
 from ..regression.slopes import SLOPE_ROWS
-from ..validation import Array
-from ..validation.options import draw_seed
+from ..validation import Array, draw_seed
 from .log import Replay
 from .spaces import check_finite, flatten
 

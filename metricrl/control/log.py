@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from sklearn.ensemble import RandomForestClassifier
 
+from .. import validation as check
 from ..storage import stored
+from ..threads import FILTERS
 from ..validation import Array
-from ..validation import data as check
-from ..validation.process import FILTERS
 
 PREDICTABLE = 0.95  # a log whose actions can be guessed this often compares none
 

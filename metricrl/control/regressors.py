@@ -8,8 +8,7 @@ from sklearn.base import clone
 
 from ..metric.routing import Regressor, seeded_clone
 from ..storage import stored
-from ..validation import Array
-from ..validation.options import draw_seed
+from ..validation import Array, draw_seed
 from .log import Transitions
 
 

@@ -9,8 +9,8 @@ from ..metric.routing import Regressor, Transformer, embed
 from ..regression.model import KernelQ, Regression
 from ..regression.slopes import SLOPE_ROWS, slope_shares
 from ..storage import stored
+from ..threads import one_thread
 from ..validation import Array
-from ..validation.process import one_thread
 from .log import Transitions
 from .regressors import RegressorQ, fit_regressors
 from .returns import first_guess, horizon, q_targets, value_bounds

@@ -10,13 +10,12 @@ from ..metric.routing import Transformer, embed, fit_metric, seeded_clone
 from ..metric.scoring import score
 from ..policy.base import range_of
 from ..regression.log import Log
+from ..regression.nystrom import Setting
 from ..regression.scaling import per_unit, standardize
 from ..regression.slopes import shares_of
-from ..regression.solvers import Setting
 from ..regression.tuning import FOLDS, Folds
 from ..storage import stored
-from ..validation import Array
-from ..validation.options import draw_seed
+from ..validation import Array, draw_seed
 from .log import Transitions
 
 POWERS = (0.25, 0.5, 0.75)  # of the slopes' shares, each tried as weights

@@ -10,10 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Lasso, LassoCV
 
 from ..policy import MemoryPolicy
-from ..regression.hashing import hash_rows
-from ..validation import Array, Seed
-from ..validation.options import check_choice
-from ..validation.process import FILTERS
+from ..regression.log import hash_rows
+from ..threads import FILTERS
+from ..validation import Array, Seed, check_choice
 
 Logs = list[tuple[Array, Array]]  # each action's states and Q-values
 

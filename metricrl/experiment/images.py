@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 from sklearn.datasets import load_sample_images
 
 from ..glove import BALL, DECOYS, LAST, SCREEN, check_backgrounds, crop, paste
-from ..validation import Array
-from ..validation.options import check_choice
+from ..validation import Array, check_choice
 
 LANES = 5
 NOISE = 8  # the deviation added to each value, of 255

@@ -9,7 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from .trials import Row
+from . import Row
 
 RECORDS = Path(__file__).parents[2] / "book" / "records"
 

@@ -8,8 +8,7 @@ from scipy.stats import ortho_group
 from sklearn import datasets
 
 from ..environment import HEIGHT, PixelCatch
-from ..validation import Array
-from ..validation.options import check_choice
+from ..validation import Array, check_choice
 
 N_TEST = 1000
 

@@ -10,15 +10,19 @@ from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
 from ..descent import Optimizer
-from ..distance import form_of, weights_of
+from ..kernel import form_of, weights_of
 from ..regression.log import Log
 from ..regression.scaling import per_unit, robust_mean, standardize
 from ..storage import StoredEstimator
-from ..validation import Array, Seed
-from ..validation.data import check_actions, check_groups
-from ..validation.estimator import check_new_states
-from ..validation.options import draw_seed
-from ..validation.process import one_thread
+from ..threads import one_thread
+from ..validation import (
+    Array,
+    Seed,
+    check_actions,
+    check_groups,
+    check_new_states,
+    draw_seed,
+)
 from .targets import prepare_targets, sample_rows
 
 MAX_ROWS = 100_000  # that a metric learns from; more rarely change which features win

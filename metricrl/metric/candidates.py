@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ..regression.log import Log
+from ..regression.nystrom import Setting
 from ..regression.slopes import shares_of, slope_shares
-from ..regression.solvers import Setting
 from ..regression.tuning import Folds
 from ..validation import Array
 from .scoring import Candidate, heaviest, score

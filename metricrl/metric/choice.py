@@ -6,8 +6,8 @@ import numpy as np
 
 from ..descent import Optimizer
 from ..regression.log import Log
+from ..regression.nystrom import Setting
 from ..regression.slopes import shares_of, squared_slopes
-from ..regression.solvers import Setting
 from ..regression.tuning import FOLDS, Folds
 from ..validation import Array
 from .candidates import by_cutting, by_search, by_slopes

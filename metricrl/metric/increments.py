@@ -8,9 +8,14 @@ from numpy.typing import ArrayLike
 from ..descent import Optimizer
 from ..regression.log import Log
 from ..regression.scaling import standardize
-from ..validation import Array, Seed
-from ..validation.data import check_next_states, check_same_columns
-from ..validation.estimator import all_or_nothing, check_fit_states
+from ..validation import (
+    Array,
+    Seed,
+    all_or_nothing,
+    check_fit_states,
+    check_next_states,
+    check_same_columns,
+)
 from .base import LearnedMetric
 from .sparse import SparseSearch
 

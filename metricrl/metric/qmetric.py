@@ -10,8 +10,7 @@ from sklearn.utils import Tags
 
 from .. import objectives
 from ..descent import Loss, Optimizer
-from ..distance import prune
-from ..kernel import check_theta
+from ..kernel import check_theta, prune
 from ..optimizer import (
     entropy_problems,
     lagrangian,
@@ -23,10 +22,16 @@ from ..optimizer import (
 from ..problem import Block, Objective, Problem, gram_blocks, with_q_kernel
 from ..regression.log import Log
 from ..regression.scaling import robust_mean, standardize
-from ..validation import Array, Seed
-from ..validation.data import check_q
-from ..validation.estimator import all_or_nothing, check_fit_states
-from ..validation.options import check_choice, check_count, check_positive
+from ..validation import (
+    Array,
+    Seed,
+    all_or_nothing,
+    check_choice,
+    check_count,
+    check_fit_states,
+    check_positive,
+    check_q,
+)
 from .base import LearnedMetric
 from .choice import judge_projection, learn_metric
 from .sparse import SparseSearch

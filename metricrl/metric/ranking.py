@@ -5,8 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ..descent import Optimizer
-from ..distance import weigh
-from ..kernel import projection_gradient
+from ..kernel import projection_gradient, weigh
 from ..problem import Problem
 from ..validation import Array
 

@@ -10,9 +10,8 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
-from ..distance import weigh
-from ..validation import Array
-from ..validation.data import check_states
+from ..kernel import weigh
+from ..validation import Array, check_states
 from .base import LearnedMetric
 from .increments import IncrementMetric
 

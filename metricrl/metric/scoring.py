@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..regression.model import KernelQ
-from ..regression.solvers import Setting
+from ..regression.nystrom import Setting
 from ..regression.tuning import Folds
 from ..validation import Array
 from .sparse import choice_nats

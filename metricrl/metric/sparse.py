@@ -7,12 +7,10 @@ import numpy as np
 from scipy.special import betaln
 
 from ..descent import Optimizer
-from ..distance import stretch, weigh, weights_of
-from ..kernel import neighbor_gram
+from ..kernel import neighbor_gram, stretch, weigh, weights_of
 from ..objectives import neighbors
 from ..problem import Block, Problem, cut
-from ..regression.hashing import hash_rows
-from ..regression.log import Log
+from ..regression.log import Log, hash_rows
 from ..validation import Array
 from .ranking import best_directions, rank_alone, rank_pairs, rank_together
 

@@ -10,18 +10,22 @@ from sklearn.utils import Tags
 
 from ..metric.base import LearnedMetric
 from ..metric.routing import Transformer, check_metric, embed, fit_metric, with_weight
-from ..regression.hashing import draws, hash_rows
+from ..regression.log import draws, hash_rows
 from ..storage import StoredEstimator
-from ..validation import Array, Label, Seed
-from ..validation.data import check_actions, check_groups, check_values
-from ..validation.estimator import (
+from ..validation import (
+    Array,
+    Label,
+    Seed,
     all_or_nothing,
+    check_actions,
     check_columns,
     check_fit_states,
+    check_groups,
     check_new_states,
+    check_values,
+    draw_seed,
     note_columns,
 )
-from ..validation.options import draw_seed
 from .seen import fingerprints
 
 TIED = 1e-13  # of the largest |Q|: actions this close differ only by rounding

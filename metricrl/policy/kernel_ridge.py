@@ -7,11 +7,10 @@ from numpy.typing import ArrayLike
 
 from ..metric.routing import Transformer
 from ..regression.log import Log
+from ..regression.nystrom import Setting
 from ..regression.scaling import fences, per_unit, soften, standardize
-from ..regression.solvers import Setting
 from ..regression.tuning import Folds, regress
-from ..validation import Array, Seed
-from ..validation.data import check_table_size
+from ..validation import Array, Seed, check_table_size
 from .base import MetricPolicy, range_of, warn_if_far
 
 CENTRES = 1500  # of a large log, and the rows on which the setting is chosen

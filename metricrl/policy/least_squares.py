@@ -4,9 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import lstsq, qr_multiply, solve_triangular
 
-from ..regression.hashing import hash_rows
-from ..validation import Array, Label, Seed
-from ..validation.options import check_choice
+from ..regression.log import hash_rows
+from ..validation import Array, Label, Seed, check_choice
 from .base import MemoryPolicy
 
 

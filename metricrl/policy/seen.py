@@ -1,13 +1,36 @@
 """Recognise the rows that a policy was fitted on, which flatter it."""
 
+from contextlib import suppress
+from datetime import date
+from typing import Any
 from zlib import crc32
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 from sklearn.pipeline import Pipeline
 
 from ..validation import Array
-from .crossfit import cells, numbers
+
+
+def cells(X: ArrayLike) -> Array:
+    """Return any table as an array with one row a state, whatever its cells hold."""
+    dense: Any = sparse.csr_array(X).toarray() if sparse.issparse(X) else X
+    table = np.asarray(dense, dtype=None if hasattr(dense, "shape") else object)
+    return table.reshape(len(table), -1)
+
+
+def numbers(table: Array) -> Array:
+    """Return cells as floats: dates as days, and text and gaps as NaN."""
+
+    def number(cell: Any) -> float:
+        with suppress(TypeError, ValueError):
+            return float(cell.toordinal() if isinstance(cell, date) else cell)
+        return np.nan
+
+    plain = table.dtype.kind not in "OUS"
+    found = (table if plain else np.frompyfunc(number, 1, 1)(table)).astype(float)
+    return np.where(np.isfinite(found), found, np.nan)
 
 
 def fingerprints(X: ArrayLike, y: Array) -> Array:

@@ -14,9 +14,8 @@ import numpy as np
 from ..storage import stored
 from ..validation import Array
 from .evidence import action_means, find_cells, split_scatter
-from .hashing import hash_rows
-from .kernel import Bumps, batches
-from .solvers import CentreSolver, ExactSolver, Setting
+from .log import hash_rows
+from .nystrom import Bumps, CentreSolver, ExactSolver, Setting, batches
 
 CAUTION = 2.0  # standard errors that an action must allow for, to be chosen
 KEPT = 2**25  # the most heights of bumps that are kept for a single fit

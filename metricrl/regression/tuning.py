@@ -7,7 +7,7 @@ import numpy as np
 from ..validation import Array
 from .log import Log
 from .model import KernelQ, Regression
-from .solvers import Setting
+from .nystrom import Setting
 
 FOLDS = 3
 

@@ -16,7 +16,7 @@ from metricrl.experiment.tasks import rule_task
 from metricrl.figure2 import run_figure2
 from metricrl.metric.sparse import SparseSearch
 from metricrl.regression.log import Log
-from metricrl.validation.estimator import check_new_states
+from metricrl.validation import check_new_states
 
 
 def best_of(function, number):

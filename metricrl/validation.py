@@ -1,19 +1,59 @@
-"""Check states, values and labels, and refuse input past the size limits."""
+"""Checks at the public edge. Everything behind them trusts its input."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import count
-from numbers import Real
-from typing import Any
+from numbers import Integral, Real
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.utils.validation import check_array, column_or_1d
+from sklearn.utils.validation import (
+    check_array,
+    check_is_fitted,
+    column_or_1d,
+    validate_data,
+)
 
-from . import Array
-from .process import FILTERS
+from .threads import FILTERS
 
+Array: TypeAlias = NDArray[Any]
+Label: TypeAlias = int | float | str  #: Of an action.
+Seed: TypeAlias = int | np.random.Generator | np.random.RandomState | None
 MAX_GRAM_ROWS = 10_000  # 0.75 GiB a matrix, and minutes for its eigenvalues
 MAX_FIT_CELLS = 500_000_000  # 3.7 GiB as float64
 NOT_A_TIME = -(2.0**63)  # what a missing date, NaT, becomes as a number
+
+
+def draw_seed(random_state: Seed) -> int:
+    """Turn any accepted seed into one integer, leaving the global state alone."""
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31))
+    if random_state is None or isinstance(random_state, np.random.Generator):
+        return int(np.random.default_rng(random_state).integers(2**31))
+    return check_count(random_state, "random_state", least=0)
+
+
+def check_count(value: Any, name: str, least: int = 1) -> int:
+    """Return an integer option, or say why it is not one."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
+        raise ValueError(f"{name} must be an integer, {least} or more; got {value!r}.")
+    return int(value)
+
+
+def check_positive(value: Any, name: str) -> float:
+    """Return a positive, finite option, or say why it is not one."""
+    if not isinstance(value, Real) or not 0 < float(value) < np.inf:
+        raise ValueError(f"{name} must be a positive, finite number; got {value!r}.")
+    return float(value)
+
+
+def check_choice(value: Any, name: str, choices: Any) -> str:
+    """Return an option that is one of `choices`, or list them."""
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {list(choices)}; got {value!r}.")
+    return value
 
 
 def check_gram_size(n: int) -> None:
@@ -208,3 +248,56 @@ def check_actions(actions: Any, n: int) -> Array:
                 "continuous. Bin them, or pass them as strings if they are labels."
             )
     return labels
+
+
+def check_fit_states(estimator: Any, X: Any, name: str = "X") -> Array:
+    """Check the states of a fit, and note their width and names on `estimator`."""
+    check_fit_size(X)
+    states = check_states(X, name)
+    note_columns(estimator, X)
+    estimator.n_features_in_ = states.shape[1]
+    return states
+
+
+def note_columns(estimator: Any, X: Any) -> None:
+    """Remember the width and the names of a table, whatever its cells hold."""
+    validate_data(estimator, X, skip_check_array=True)
+    estimator._columns = column_names(X)
+
+
+def check_columns(estimator: Any, X: Any) -> None:
+    """Refuse a table whose width or names are not those of the fit."""
+    check_is_fitted(estimator)
+    validate_data(estimator, X, reset=False, skip_check_array=True)
+    known, given = getattr(estimator, "_columns", []), column_names(X)
+    if known and given and given != known:  # scikit-learn compares only strings
+        raise ValueError("The feature names of X, or their order, are not fit's.")
+
+
+def check_new_states(estimator: Any, X: Any) -> Array:
+    """Check states against those that `estimator` was fitted on."""
+    # A control loop comes here once a step, so a clean array takes a short cut.
+    if (
+        type(X) is np.ndarray
+        and X.dtype.kind in "fiub"
+        and X.shape[1:] == (getattr(estimator, "n_features_in_", None),)
+        and not hasattr(estimator, "feature_names_in_")
+        and len(X)
+        and np.isfinite(X).all()
+    ):
+        return X.astype(np.float64, copy=False)
+    check_is_fitted(estimator)
+    # Wrong names explain more than the NaNs that they cause, so they go first.
+    check_columns(estimator, X if column_names(X) else check_states(X))
+    return check_states(X)
+
+
+@contextmanager
+def all_or_nothing(estimator: Any) -> Iterator[None]:
+    """Put an estimator's attributes back if the fit inside fails or is stopped."""
+    before = dict(vars(estimator))
+    try:
+        yield
+    except BaseException:
+        estimator.__dict__ = before
+        raise

@@ -1,40 +1,28 @@
-"""Paths that released programs import, and pickles of formats 1 and 2.
+"""Open the pickles of earlier releases.
 
-Those name private classes. Each is kept here with just what it needs to give its old
-outputs, and `upgrade` turns the state around it into today's.
+Formats 1 and 2 name private classes. Each is kept here with just what it needs to
+give its old outputs, and `upgrade` turns the state around it into today's.
 """
 
 import sys
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from . import control, descent, optimizer, policy, problem
-from .control import distractors
+from . import control, policy
+from .control import wrappers
 from .control.returns import within_bounds
 from .control.round import Round
 from .control.weights import USUAL, View
-from .experiment import baselines, records, tasks
+from .evaluation import robust, value
+from .experiment import baselines, tasks
 from .metric import QMetric, increments
 from .metric.routing import embed
 from .policy.base import range_of
-from .regression.kernel import batches
+from .regression.nystrom import batches
 from .regression.scaling import soften
 from .storage import State, StoredEstimator
 from .validation import Array
-
-blocks = ModuleType("metricrl.blocks")
-vars(blocks).update(vars(problem) | vars(optimizer), __name__="metricrl.blocks")
-vars(blocks).update(group_rows=problem.rows_by_label, __spec__=None)
-descent.Optimizer.constrained = lambda self, joint, marginal, eta, start: (  # type: ignore[attr-defined]
-    optimizer.solve(self, joint, marginal, eta, start)
-)
-
-for _module in (baselines, blocks, distractors, increments, records, tasks):
-    _name = _module.__name__.rpartition(".")[2]
-    sys.modules[f"metricrl.{_name}"] = _module
-    setattr(sys.modules["metricrl"], _name, _module)
 
 
 class Fields:
@@ -143,8 +131,14 @@ class NeighborPolicy(policy.NeighborPolicy):
         return q + self._state_values(self._features(X, states))[:, None], keys
 
 
-def upgrade(estimator: StoredEstimator, state: State) -> State:
-    """Return today's state for an estimator that was pickled in format 1 or 2."""
+def upgrade(estimator: StoredEstimator, found: int, state: State) -> State:
+    """Return today's state for an estimator that was pickled in the format `found`."""
+    if found < 3:
+        state = _to_format_3(estimator, state)
+    return state
+
+
+def _to_format_3(estimator: StoredEstimator, state: State) -> State:
     if isinstance(estimator, QMetric):
         state = {"start": None, "multiplier": None, "log_weights": False} | state
         if "theta_" in state:
@@ -183,7 +177,16 @@ def _agent(state: State) -> State:
 
 StoredEstimator._upgrade = upgrade  # type: ignore[assignment]
 vars(control)["Model"] = Model
-for (
-    _name
-) in "bellman metric.ridge control.learner control.regression control.settings".split():  # noqa: SIM905
-    sys.modules[f"metricrl.{_name}"] = sys.modules[__name__]
+for _module, _old_paths in {
+    __name__: "_released bellman metric.ridge control.learner control.regression "
+    "control.settings",
+    wrappers.__name__: "distractors control.distractors control.observation "
+    "control.landmark_observation",
+    increments.__name__: "increments",
+    baselines.__name__: "baselines",
+    tasks.__name__: "tasks",
+    value.__name__: "policy.value",
+    robust.__name__: "policy.robust",
+}.items():  # a pickle names the module that its class was in
+    for _path in _old_paths.split():
+        sys.modules[f"metricrl.{_path}"] = sys.modules[_module]

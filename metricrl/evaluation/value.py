@@ -8,13 +8,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from ..policy.seen import was_fitted_on
 from ..stats import Estimate
-from ..validation import Array, Seed
-from ..validation.data import check_actions, check_groups, check_values
-from ..validation.options import draw_seed
+from ..validation import (
+    Array,
+    Seed,
+    check_actions,
+    check_groups,
+    check_values,
+    draw_seed,
+)
 from .crossfit import encode, forecast_actions, forecast_rewards, state_sways
 from .robust import Candidate, Standing, doubly_robust, doubts, standing
-from .seen import was_fitted_on
 
 ESTIMATE = 'If the log did not record them, pass probabilities="estimate".'
 

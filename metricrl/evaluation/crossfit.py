@@ -1,13 +1,9 @@
 """Model a log's rewards and actions, each row by a fit that did not see its group."""
 
 from collections.abc import Iterator
-from contextlib import suppress
-from datetime import date
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
@@ -15,6 +11,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.linear_model import RidgeCV
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from ..policy.seen import cells, numbers
 from ..stats import margin
 from ..validation import Array
 
@@ -22,26 +19,6 @@ FOLDS = 5
 RIDGES = np.logspace(-1, 6, 8)
 SAMPLE = 2000  # rows on which to test whether the actions were taken at random
 LABELS = 100  # of the actions, or of a column of text; rarer ones share a column
-
-
-def cells(X: ArrayLike) -> Array:
-    """Return any table as an array with one row a state, whatever its cells hold."""
-    dense: Any = sparse.csr_array(X).toarray() if sparse.issparse(X) else X
-    table = np.asarray(dense, dtype=None if hasattr(dense, "shape") else object)
-    return table.reshape(len(table), -1)
-
-
-def numbers(table: Array) -> Array:
-    """Return cells as floats: dates as days, and text and gaps as NaN."""
-
-    def number(cell: Any) -> float:
-        with suppress(TypeError, ValueError):
-            return float(cell.toordinal() if isinstance(cell, date) else cell)
-        return np.nan
-
-    plain = table.dtype.kind not in "OUS"
-    found = (table if plain else np.frompyfunc(number, 1, 1)(table)).astype(float)
-    return np.where(np.isfinite(found), found, np.nan)
 
 
 def encode(X: ArrayLike) -> Array:

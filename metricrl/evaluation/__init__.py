@@ -1,0 +1,5 @@
+"""What a policy is worth, estimated from a log that another policy made."""
+
+from .value import compare_policies, estimate_value, value_scorer
+
+__all__ = ["compare_policies", "estimate_value", "value_scorer"]
