@@ -45,4 +45,5 @@ parts:
       - file: book/api
       - file: book/notation
       - file: book/modules
+      - file: book/changelog
       - file: book/bibliography
