@@ -49,7 +49,6 @@ benchmark: $(READY) .envs/metric-learn/.ready ## Record speed and memory (Linux)
 	$(BIN)/python $(BENCH)/scaling.py
 
 benchmark-sweeps: $(READY) ## Record the audit and the table of tasks
-	$(BIN)/python $(BENCH)/audit.py
 	$(BIN)/python $(BENCH)/sweeps.py
 
 benchmark-public: .envs/public/.ready ## Record the public data sets

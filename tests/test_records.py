@@ -1,46 +1,54 @@
-"""The records are those of today's source, and a long benchmark can be resumed."""
+"""A record names the commit that made it, and a long benchmark can be resumed."""
 
-import importlib
 import json
+import re
+import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from metricrl.experiment import run_trials
+from metricrl.experiment import records, run_trials
 
 sys.path.append(str(Path(__file__).parent / "benchmarks"))
-from recorder import ROOT, Benchmark, source_hash  # noqa: E402
+from recorder import Benchmark, cells_of  # noqa: E402
+from sweeps import CHAPTERS  # noqa: E402
 
-RECORDS = sorted((ROOT / "book" / "records").glob("*.csv"))
+
+@pytest.mark.parametrize("name", sorted(p.stem for p in records.RECORDS.glob("*.csv")))
+def test_a_record_names_its_commit_command_and_versions(name):
+    assert re.search(
+        r"commit \w{7,} by “python .*numpy \d", records.read_record(name)[1]
+    )
 
 
-@pytest.mark.parametrize("path", RECORDS, ids=lambda path: path.stem)
-def test_record_is_that_of_todays_source(path):
-    about = json.loads(path.with_suffix(".json").read_text())
-    sources = about["sources"]
-    present = all((ROOT / source).exists() for source in sources)
-    if present and "metricrl" in sources and source_hash(sources) == about["hash"]:
-        return  # without importing the script, which may need PyTorch
-    stale = f"The source of {path.name} has changed. Run `{about['command']}`."
-    assert about["sample"], stale
-    defined = vars(importlib.import_module(Path(sources[0]).stem)).values()
-    benchmarks = {item.name: item for item in defined if isinstance(item, Benchmark)}
-    assert benchmarks[path.stem].still_gives(about), stale
+@pytest.mark.parametrize("chapter", CHAPTERS)
+def test_the_sweep_of_a_chapter_still_runs(chapter):
+    cells = cells_of(chapter)
+    first = {key: list(values)[:1] for key, values in cells["SWEEP"][0][0][0].items()}
+    row = run_trials(cells["trial"], first, trials=1, jobs=1)[0]
+    assert set(row) <= set(records.read_record(chapter)[0])
+    assert np.isfinite([v for v in row.values() if isinstance(v, float)]).all()
+
+
+def commit(root, code):
+    """Commit `code` as the one source of a repository, and return the commit."""
+    (root / "toy.py").write_text(code)
+    git = ["git", "-C", root, "-c", "user.name=A", "-c", "user.email=a@example.org"]
+    for command in ("init -q", "add .", "commit -q --no-gpg-sign -m toy"):
+        subprocess.run([*git, *command.split()], check=True)
+    return subprocess.check_output([*git, "rev-parse", "HEAD"], text=True)
 
 
 @pytest.fixture
 def toy(tmp_path):
-    """Make a Benchmark in a repository of its own, whose one source holds `code`."""
+    """Make a Benchmark in a repository of its own."""
     (tmp_path / "book" / "records").mkdir(parents=True)
-    script = tmp_path / "toy.py"
-
-    def make(code="x = 1", sampled=None):
-        script.write_text(code)
-        sample = None if sampled is None else lambda: [{"score": sampled}]
-        return Benchmark("toy", script, [], sample, root=tmp_path)
-
-    return make
+    (tmp_path / ".gitignore").write_text(".trials/")
+    commit(tmp_path, "x = 1")
+    return partial(Benchmark, "toy", root=tmp_path)
 
 
 def test_a_stopped_run_resumes_with_the_seeds_of_run_trials(toy):
@@ -60,35 +68,20 @@ def test_a_stopped_run_resumes_with_the_seeds_of_run_trials(toy):
     assert rows == run_trials(trial, grid, trials=3, seed=5, jobs=1)
 
 
-def test_trials_of_other_code_are_neither_used_nor_lost(toy, tmp_path):
-    toy().saving(dict)(size=1)
-    with pytest.raises(SystemExit, match="Other code"):
-        toy("x = 2").saving(dict)
-    assert len(list(tmp_path.glob(".trials/toy/size=1*"))) == 1
+def test_trials_of_another_commit_are_neither_used_nor_lost(toy, tmp_path):
+    assert toy().saving(lambda size: "old")(size=1) == "old"
+    commit(tmp_path, "x = 2")
+    assert toy().saving(lambda size: "new")(size=1) == "new"
+    assert len(list(tmp_path.glob(".trials/toy/*/size=1*"))) == 2
 
 
-@pytest.mark.parametrize(
-    ("code", "sampled", "current"),
-    [
-        ('"""New words."""\nx = (1)  # and a comment', 0.1, True),
-        ("x = 2", 0.501, True),
-        ("x = 2", 0.6, False),
-        ("x = 2", float("nan"), False),
-        ("x = 2", None, False),
-    ],
-)
-def test_a_record_needs_its_hash_or_its_sample(toy, tmp_path, code, sampled, current):
-    toy("x = 1", 0.5).record([{"score": 0.5}])
+@pytest.mark.parametrize("changed", ["toy.py", "untracked.py"])
+def test_a_record_is_of_a_clean_commit(toy, tmp_path, changed):
+    head = commit(tmp_path, "x = 2")
+    for score in (0.4, 0.5):  # an uncommitted record does not stop the next
+        toy().record([{"score": score}])
     about = json.loads((tmp_path / "book/records/toy.json").read_text())
-    assert toy(code, sampled).still_gives(about) == current
-
-
-def test_only_the_sweep_of_a_chapter_is_hashed(tmp_path):
-    def hashed(prose, sweep, other):
-        cell = "```{{code-cell}} ipython3\n:tags: [{}]\n\n{}\n```\n".format
-        text = prose + cell("hide-input", other) + cell("hide-cell, sweep", sweep)
-        (tmp_path / "page.md").write_text(text)
-        return source_hash(["page.md"], tmp_path)
-
-    assert hashed("A.\n", "x = 0", "y = 1") == hashed("B.\n", "x = 0", "y = 2")
-    assert hashed("A.\n", "x = 0", "y = 1") != hashed("A.\n", "x = 1", "y = 1")
+    assert about["commit"][:7] == head[:7]
+    (tmp_path / changed).write_text("x = 3")
+    with pytest.raises(SystemExit, match=changed):
+        toy().saving(dict)

@@ -41,7 +41,7 @@ def read_record(name: str) -> tuple[Any, str]:
     rows : pandas.DataFrame
         One row for each run.
     provenance : str
-        The command, the versions and the hardware.
+        The commit, the command, the hardware and the versions.
     """
     import pandas
 
@@ -53,8 +53,11 @@ def read_record(name: str) -> tuple[Any, str]:
         )
     about = json.loads(path.with_suffix(".json").read_text())
     versions = ", ".join(f"{key} {value}" for key, value in about["versions"].items())
-    provenance = f"Recorded by “{about['command']}” on {about['hardware']}; {versions}."
-    return pandas.read_csv(path), provenance
+    provenance = (
+        f"Recorded at commit {about['commit']} by “{about['command']}” on "
+        f"{about['hardware']}; {versions}. {about.get('note', '')}"
+    )
+    return pandas.read_csv(path), provenance.strip()
 
 
 def agreement(live: Any, recorded: Any, column: str, within: float = 0.03) -> float:

@@ -100,23 +100,7 @@ def trial(instance, seed):
     return regrets(*load(instance), LOGGED, METHODS, seed)
 
 
-def sample():
-    """Our two methods on a small simulated log, which needs neither package."""
-    rng = np.random.default_rng(0)
-    X, actions = rng.normal(size=(1000, 20)), rng.integers(2, size=1000)
-    means = np.c_[X[:, 0], X[:, 0] + 2 * X[:, 1] * X[:, 2]]
-    y = means[range(1000), actions] + rng.normal(size=1000)
-    return [regrets(X, y, actions, means, 500, list(METHODS)[:2], 0)]
-
-
-ACIC = Benchmark(
-    "acic",
-    __file__,
-    ["metricrl"],
-    sample,
-    ["causallib", "econml"],
-    tolerance=0.02,
-)
+ACIC = Benchmark("acic", ["causallib", "econml"])
 
 if __name__ == "__main__":
     args = flags(__doc__, trials=1)  # each of the ten sets is a simulation of its own

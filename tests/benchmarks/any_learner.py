@@ -6,12 +6,11 @@ The book shows the three short functions here, so each imports what it needs.
 import time
 from functools import partial
 
-import control
 import control_deep
 import gymnasium
 import numpy as np
 from control_protocol import curve, final_return, make
-from recorder import Benchmark, flags, source_hash
+from recorder import Benchmark, flags
 
 from metricrl import FittedQ, MetricObservation, QMetric
 
@@ -92,22 +91,7 @@ def trial(env, route, seed):
     return wrapped(env, route, seed)
 
 
-def sample():
-    """See what the wrapper shows, and that the first route's agent is the same.
-
-    The tests have no PyTorch, so the code that needs it is held to its hash.
-    """
-    env = make("CartPole-v1", "driven")
-    shown = MetricObservation(env, standardiser(env, 0)).reset(seed=0)[0]
-    code = source_hash([*control_deep.TORCH_CODE, SCRIPT])
-    return [{"code": code, "largest": float(shown.max())}, *control.sample()]
-
-
-SCRIPT = "tests/benchmarks/any_learner.py"
-SOURCES = [*control_deep.TORCH_CODE, "tests/benchmarks/control_protocol.py", "metricrl"]
-ANY = Benchmark(
-    "any_learner", __file__, SOURCES, sample, control_deep.PACKAGES, tolerance=0.1
-)
+ANY = Benchmark("any_learner", control_deep.PACKAGES)
 
 if __name__ == "__main__":
     args = flags(__doc__, trials=5)

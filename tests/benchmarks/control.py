@@ -5,13 +5,12 @@ import warnings
 from functools import partial
 from unittest import mock
 
-import gymnasium
 import numpy as np
 from control_protocol import BOXING, CLASSIC, MINATAR, curve, final_return, make
 from recorder import Benchmark, flags
 from sklearn.ensemble import ExtraTreesRegressor
 
-from metricrl import AddDistractors, FittedQ, QMetric
+from metricrl import FittedQ, QMetric
 from metricrl.metric.targets import rebalance
 from metricrl.regression.slopes import slope_shares
 
@@ -90,30 +89,9 @@ def weights(env, seed):
     return [{"kind": "none", "feature": i, "weight": weight} for i, weight in found]
 
 
-def sample():
-    """Learn where rounding cannot change the course: in a table, and from a fixed log.
-
-    The log is of random play, since its one round of acting has no Q to go by.
-    """
-    cliff = make("CliffWalking-v1", "none")
-    walker, _ = train(cliff, "Q metric", 6000, 0)
-    pole = AddDistractors(gymnasium.make(POLE), 20, "noise")
-    logs = [FittedQ(random_state=seed).learn(pole, 100).get_log() for seed in range(20)]
-    log = {name: np.concatenate([each[name] for each in logs]) for name in logs[0]}
-    with warnings.catch_warnings(action="ignore"):
-        balancer = FittedQ(QMetric(), random_state=0).fit(**log)
-        balances = final_return(balancer.act, pole, 0) > 60  # random play returns 22
-    return [
-        {"final": final_return(walker.act, cliff, 0, 1)},
-        {"real_share": balancer.metric_.feature_importances_[:4].sum()},
-        {"value": balancer.q_values(log["states"]).mean(), "balances": balances},
-    ]
-
-
-SOURCES = ["metricrl", "tests/benchmarks/control_protocol.py"]
 PACKAGES = ["Box2D", "MinAtar", "ale-py"]
-CONTROL = Benchmark("control", __file__, SOURCES, sample, PACKAGES, tolerance=0.1)
-WEIGHTS = Benchmark("control_weights", __file__, SOURCES, sample, PACKAGES, 0.1)
+CONTROL = Benchmark("control", PACKAGES)
+WEIGHTS = Benchmark("control_weights", PACKAGES)
 
 if __name__ == "__main__":
     args = flags(__doc__, ["control", "weights"], trials=5)

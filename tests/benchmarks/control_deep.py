@@ -8,11 +8,10 @@ import time
 from functools import partial
 
 from control_protocol import CLASSIC, curve, final_return, make
-from recorder import Benchmark, flags, source_hash
+from recorder import Benchmark, flags
 
 LANDER = "LunarLander-v3"
 SMALL = [env for env in CLASSIC if env != LANDER]
-TORCH_CODE = ["tests/benchmarks/control_deep.py", "tests/benchmarks/deep_agents.py"]
 
 
 def trial(env, kind, agent, seed, steps=None):
@@ -31,24 +30,8 @@ def trial(env, kind, agent, seed, steps=None):
     }
 
 
-def sample():
-    """Play by the distractors, to see that they have not changed.
-
-    The tests have no PyTorch, so the code that needs it is held to its hash.
-    """
-    return [
-        {
-            "code": source_hash(TORCH_CODE),
-            "final": final_return(lambda x: int(x[-1] > 0), make("CartPole-v1", k), 0),
-        }
-        for k in ("noise", "driven")
-    ]
-
-
-SOURCES = ["tests/benchmarks/deep_agents.py", "metricrl/control/distractors.py"]
-SOURCES += ["tests/benchmarks/control_protocol.py"]
 PACKAGES = ["stable-baselines3", "torch", "box2d"]
-DEEP = Benchmark("control_deep", __file__, SOURCES, sample, PACKAGES)
+DEEP = Benchmark("control_deep", PACKAGES)
 
 if __name__ == "__main__":
     from deep_agents import AGENTS, check_quick_dqn

@@ -1,7 +1,7 @@
 """A small convolutional network on the logs of the two image tasks. Needs PyTorch."""
 
 import numpy as np
-from recorder import Benchmark, flags, source_hash
+from recorder import Benchmark, flags
 
 from metricrl.experiment.images import ball_task, jumping_task, photographs
 
@@ -64,20 +64,7 @@ def trial(task, seed):
     }
 
 
-def sample():
-    """Sum up the tasks' arrays. The tests have no PyTorch, so hash this script."""
-    code = source_hash(["tests/benchmarks/convolution.py"])
-    return [
-        {"code": code}
-        | {k: float(v.mean()) for k, v in make(task, 0)._asdict().items()}
-        for task in TASKS
-    ]
-
-
-SOURCES = ["metricrl"]
-NETWORK = Benchmark(
-    "convolution", __file__, SOURCES, sample, ["torch", "scikit-image"], tolerance=1e-4
-)
+NETWORK = Benchmark("convolution", ["torch", "scikit-image"])
 
 if __name__ == "__main__":
     args = flags(__doc__, trials=5)

@@ -44,10 +44,7 @@ def trial(agent, seed):
         } | {"seconds": row["seconds"]}
 
 
-SOURCES = [*control.SOURCES, "tests/benchmarks/control.py"]
-CATCH = Benchmark(
-    "landmark_control", __file__, SOURCES, control.sample, ["scikit-image"], 0.1
-)
+CATCH = Benchmark("landmark_control", ["scikit-image"])
 
 if __name__ == "__main__":
     args = flags(__doc__, trials=5)

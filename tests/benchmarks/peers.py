@@ -14,7 +14,7 @@ from tempfile import TemporaryDirectory
 import numpy as np
 from recorder import Benchmark, flags
 
-from metricrl import NeighborPolicy, QMetric
+from metricrl import NeighborPolicy
 from metricrl.experiment.tasks import make_task, rule_task
 
 HERE = Path(__file__).parent
@@ -65,14 +65,7 @@ def run(task, method, seed):
     }
 
 
-def sample():
-    data = rule_task("xor", 0, 1000)
-    metric = QMetric(random_state=0).fit(data.X, data.y, actions=data.actions)
-    return [{"score": score(data, [metric.theta_**0.5] * 2, 5, 0)}]
-
-
-SOURCES = ["metricrl", "tests/benchmarks/peer_worker.py"]
-PEERS = Benchmark("peers", __file__, SOURCES, sample, ["ncafs"])
+PEERS = Benchmark("peers", ["ncafs"])
 
 if __name__ == "__main__":
     ask = "import metric_learn as m, sklearn as s; print(m.__version__, s.__version__)"

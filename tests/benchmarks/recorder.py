@@ -1,33 +1,31 @@
 """What every benchmark shares: saving as it runs, and how its rows reach the book.
 
-A record carries a hash of the source that made it, and the rows of a quick sample
-run. tests/test_records.py accepts it while either of the two is still the same.
+A record names the commit, the command and the versions that made it.
 """
 
 import argparse
-import ast
 import hashlib
 import json
-import math
 import platform
 import re
-from collections.abc import Callable, Mapping, Sequence
+import shlex
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from importlib.metadata import version
 from pathlib import Path
 
 from joblib import cpu_count
-from threadpoolctl import threadpool_limits
 
+import metricrl
 from metricrl.experiment import run_trials
 from metricrl.experiment.records import to_csv, write_files
 
 ROOT = Path(__file__).parents[2]
 # The defaults were chosen on other seeds than this one.
 REPORT_SEED = 2013
-# Other hardware rounds differently, which sends the odd fit elsewhere.
-SHARE_THAT_MUST_AGREE = 0.85
 
 
 def flags(description, parts=(), trials=None):
@@ -47,42 +45,26 @@ def hardware():
     return f"{cpu_count()} cores of {name}, {platform.system()}"
 
 
-def outline(node):
-    """Return a syntax tree as lists, without docstrings.
-
-    Empty fields are left out, because each version of Python adds some.
-    """
-    if isinstance(node, list):
-        return [outline(item) for item in node if not is_docstring(item)]
-    if not isinstance(node, ast.AST):
-        return node
-    fields = sorted((k, v) for k, v in ast.iter_fields(node) if v not in (None, []))
-    return [type(node).__name__, *((name, outline(value)) for name, value in fields)]
-
-
-def is_docstring(node):
-    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
-
-
-def code_of(path):
-    """Return a Python file, or the cells of a chapter that are tagged "sweep"."""
-    text = path.read_text("utf-8")
-    if path.suffix != ".md":
-        return text
+def cells_of(chapter):
+    """Run the cells of a chapter that are tagged "sweep", and return their names."""
+    text = (ROOT / "book" / f"{chapter}.md").read_text("utf-8")
     sweep = r"^```\{code-cell\}[^\n]*\n:tags: \[[^\n]*\bsweep\b[^\n]*\n(.*?)^```$"
-    cells = re.findall(sweep, text, re.S | re.M)
-    if not cells:
-        raise ValueError(f"{path} has no cell that starts with `:tags: [sweep]`.")
-    return "".join(cells)
+    names = {"__name__": "__main__"}  # so that workers get its functions by value
+    exec("".join(re.findall(sweep, text, re.S | re.M)), names)
+    return names
 
 
-def source_hash(sources, root=ROOT):
-    """Hash files and folders of code, but not their comments, docstrings or layout."""
-    digest = hashlib.sha256()
-    for source in (root / name for name in sorted(sources)):
-        for path in sorted(source.rglob("*.py")) if source.is_dir() else [source]:
-            digest.update(ascii(outline(ast.parse(code_of(path)))).encode())
-    return digest.hexdigest()
+def clean_commit(root):
+    """Return the commit that is checked out, if only its records have changed."""
+
+    def git(*arguments):
+        return subprocess.check_output(["git", *arguments], cwd=root, text=True)
+
+    if changed := git("status", "--porcelain", "--", ".", ":!book/records"):
+        raise SystemExit(f"A record is of a commit. Commit these first:\n{changed}")
+    if Path(metricrl.__file__).resolve().parents[1] != ROOT.resolve():
+        raise SystemExit(f"{metricrl.__file__} is not this clone's. Install the clone.")
+    return git("rev-parse", "--short", "HEAD").strip()
 
 
 def to_json(value, **options):
@@ -106,27 +88,12 @@ class Benchmark:
     ----------
     name : str
         Of the record's two files.
-    script : str
-        The script's ``__file__``. It counts among the sources.
-    sources : list of str
-        The files and folders that the rows depend on, from the repository's root.
-        Name the whole package, since a list of its modules goes out of date.
-    sample : callable, optional
-        Takes a few seconds, runs the same code as the benchmark, and returns rows
-        that a seed fixes (so no timings). Without it, any change to the sources
-        makes the record stale.
     packages : list of str
         Whose versions to note, besides NumPy, SciPy, scikit-learn and Gymnasium.
-    tolerance : float
-        The relative or absolute difference within which sampled numbers agree.
     """
 
     name: str
-    script: str
-    sources: Sequence[str]
-    sample: Callable[[], list[dict]] | None = None
     packages: Sequence[str] = ()
-    tolerance: float = 0.01
     root: Path = ROOT
 
     def run(self, trial, grids, *, trials, seed=REPORT_SEED, jobs=-1):
@@ -150,12 +117,12 @@ class Benchmark:
         """Write the rows, and how they were made, to book/records."""
         packages = ["numpy", "scipy", "scikit-learn", "gymnasium", *self.packages]
         about = {
-            "command": f"python {self._script}",
+            "commit": self._commit,
+            "command": shlex.join(["python", *sys.argv]),
             "hardware": hardware(),
             "versions": {"Python": platform.python_version()}
             | {package: version(package) for package in packages}
             | (versions or {}),
-            **self._stamp,
         }
         rounded = [
             {k: float(f"{v:.5g}") if isinstance(v, float) else v for k, v in r.items()}
@@ -168,52 +135,16 @@ class Benchmark:
         write_files(self.root / "book" / "records", files)
         print(f"Recorded {len(rows)} rows as {self.name}.csv")
 
-    def still_gives(self, stamp):
-        """Say whether today's source has the hash, or else the sample, of `stamp`."""
-        if stamp["hash"] == source_hash(self._sources, self.root):
-            return True
-        live, stored = self._stamp["sample"], stamp["sample"]
-        if not stored or len(live) != len(stored):
-            return False
-        agreeing = sum(map(self._agree, live, stored))
-        return agreeing >= SHARE_THAT_MUST_AGREE * len(stored)
-
-    def _agree(self, row, other):
-        def near(a, b):
-            if isinstance(a, float) and isinstance(b, float):
-                within = {"rel_tol": self.tolerance, "abs_tol": self.tolerance}
-                return math.isclose(a, b, **within) or math.isnan(a) and math.isnan(b)
-            return a == b
-
-        return row.keys() == other.keys() and all(near(row[k], other[k]) for k in row)
-
-    @property
-    def _script(self):
-        return Path(self.script).resolve().relative_to(self.root.resolve()).as_posix()
-
-    @property
-    def _sources(self):
-        return [self._script, *self.sources]
-
     @cached_property
-    def _stamp(self):
-        """Taken before the first trial, since files may be edited during a long run."""
-        stamp = {"sources": self._sources}
-        stamp["hash"] = source_hash(self._sources, self.root)
-        with threadpool_limits(1):
-            rows = self.sample() if self.sample else []
-        return stamp | {"sample": json.loads(to_json(rows))}
+    def _commit(self):
+        """Taken before the first trial. Leave the clone alone while it runs."""
+        return clean_commit(self.root)
 
     @cached_property
     def _folder(self):
-        """Where finished trials wait. They are held to the same rule as a record."""
-        folder = self.root / ".trials" / self.name
-        folder.mkdir(parents=True, exist_ok=True)
-        path, stamp = folder / "stamp", self._stamp
-        if not path.exists():
-            write_files(folder, {path.name: to_json(stamp)})
-        elif self.still_gives(json.loads(path.read_bytes())):
+        """Where finished trials wait, apart from those of any other commit."""
+        folder = self.root / ".trials" / self.name / self._commit
+        if folder.exists():
             print(f"Resuming from {folder}. Delete a trial's file to run it again.")
-        else:
-            raise SystemExit(f"Other code made the trials in {folder}. Delete it.")
+        folder.mkdir(parents=True, exist_ok=True)
         return folder

@@ -20,8 +20,7 @@ def trial(agent, seed):
     return row
 
 
-SOURCES = [*control.SOURCES, "tests/benchmarks/control.py"]
-RELIABILITY = Benchmark("reliability", __file__, SOURCES, control.sample, tolerance=0.1)
+RELIABILITY = Benchmark("reliability")
 
 if __name__ == "__main__":
     args = flags(__doc__, trials=20)

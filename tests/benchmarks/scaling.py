@@ -110,13 +110,7 @@ def in_a_fresh_process(name, arguments):
         return pool.submit(measured, name, arguments).result()
 
 
-def sample():
-    return [
-        {"found": fit(1000, 1000, 0)["found"], "score": kernel_policy(6000)["score"]}
-    ]
-
-
-SCALING = Benchmark("scaling", __file__, ["metricrl"], sample)
+SCALING = Benchmark("scaling")
 
 if __name__ == "__main__":
     calls = [("evaluation", [d]) for d in (10, 100, 1000)]

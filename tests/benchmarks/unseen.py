@@ -57,10 +57,7 @@ def trial(env, agent, seed):
         return {"final": final_return(act, world, seed, episodes)} | row
 
 
-SOURCES = [*control.SOURCES, "tests/benchmarks/control.py"]
-UNSEEN = Benchmark(
-    "unseen", __file__, SOURCES, control.sample, ["ale-py", "mujoco"], tolerance=0.1
-)
+UNSEEN = Benchmark("unseen", ["ale-py", "mujoco"])
 
 if __name__ == "__main__":
     args = flags(__doc__, trials=5)
