@@ -27,7 +27,9 @@ def test_a_record_names_its_commit_command_and_versions(name):
 @pytest.mark.parametrize("chapter", CHAPTERS)
 def test_the_sweep_of_a_chapter_still_runs(chapter):
     cells = cells_of(chapter)
-    first = {key: list(values)[:1] for key, values in cells["SWEEP"][0][0][0].items()}
+    grids = cells["SWEEP"][0][0]
+    grid = grids if isinstance(grids, dict) else grids[0]
+    first = {key: list(values)[:1] for key, values in grid.items()}
     row = run_trials(cells["trial"], first, trials=1, jobs=1)[0]
     assert set(row) <= set(records.read_record(chapter)[0])
     assert np.isfinite([v for v in row.values() if isinstance(v, float)]).all()
