@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from . import control, policy
+from . import control, landmarks, policy
 from .control import wrappers
 from .control.returns import within_bounds
 from .control.round import Round
@@ -185,6 +185,7 @@ for _module, _old_paths in {
     increments.__name__: "increments",
     baselines.__name__: "baselines",
     tasks.__name__: "tasks",
+    landmarks.__name__: "landmarks.transformer",
     value.__name__: "policy.value",
     robust.__name__: "policy.robust",
 }.items():  # a pickle names the module that its class was in

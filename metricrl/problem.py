@@ -71,6 +71,23 @@ class Problem:
             yield X, Z, float(loss), G * K, share
 
 
+def check_derivative(problem: Problem, metric: Array) -> None:
+    """Refuse an objective whose derivative fails one central difference at `metric`.
+
+    Each weight moves the way that the gradient says is uphill, so nothing cancels.
+    """
+    loss, gradient = problem.evaluate(metric)
+    step = 1e-4 * np.copysign(metric, gradient)
+    claimed = np.vdot(gradient, step)
+    found = (problem.loss(metric + step) - problem.loss(metric - step)) / 2
+    if not np.isclose(found, claimed, rtol=0.05, atol=1e-10 * abs(loss)):
+        raise ValueError(
+            f"The objective's derivative is wrong. It says that a small step changes "
+            f"the loss by {claimed:.3g}, but the change is {found:.3g}. Return the "
+            "loss and its derivative by each entry of K; check the sign first."
+        )
+
+
 def with_q_kernel(objective: Objective) -> Objective:
     """Build L from a block's scaled Q-values when it is needed, rather than keep it."""
     return lambda K, q: objective(K, gram(q))

@@ -3,18 +3,15 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
+from math import prod
 from numbers import Integral, Real
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.utils.validation import (
-    check_array,
-    check_is_fitted,
-    column_or_1d,
-    validate_data,
-)
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .threads import FILTERS
 
@@ -76,9 +73,8 @@ def check_table_size(n: int, rows: str, d: int, columns: str) -> None:
 
 def check_fit_size(X: object) -> None:
     """Refuse to fit on states that are past that limit, before copying them."""
-    shape: tuple[int, ...] = getattr(X, "shape", ())
-    if len(shape) == 2:
-        check_table_size(shape[0], "rows", shape[1], "features")
+    n, *state = getattr(X, "shape", None) or [0]
+    check_table_size(n, "rows", prod(state), "features")
 
 
 def column_names(X: Any) -> list[Any]:
@@ -162,14 +158,6 @@ def check_values(y: Any, n: int, name: str = "y") -> Array:
             f"This estimator requires {name} to be passed, but the target {name} "
             "is None."
         )
-    # A policy that learns at every step comes here often, so clean arrays go straight.
-    if (
-        type(y) is np.ndarray
-        and y.shape == (n,)
-        and y.dtype == float
-        and np.isfinite(y).all()
-    ):
-        return y
     try:
         with FILTERS:
             values = column_or_1d(_finite(y, name, ensure_2d=False))
@@ -276,17 +264,12 @@ def check_columns(estimator: Any, X: Any) -> None:
 
 def check_new_states(estimator: Any, X: Any) -> Array:
     """Check states against those that `estimator` was fitted on."""
-    # A control loop comes here once a step, so a clean array takes a short cut.
-    if (
-        type(X) is np.ndarray
-        and X.dtype.kind in "fiub"
-        and X.shape[1:] == (getattr(estimator, "n_features_in_", None),)
-        and not hasattr(estimator, "feature_names_in_")
-        and len(X)
-        and np.isfinite(X).all()
-    ):
+    # A control loop comes here once a step, where scikit-learn's checks would take
+    # longer than the policy. So a clean array takes a short cut.
+    clean = type(X) is np.ndarray and X.dtype.kind in "fiub" and np.isfinite(X).all()
+    unnamed = clean and not hasattr(estimator, "feature_names_in_")
+    if unnamed and X.size and X.shape[1:] == (getattr(estimator, "n_features_in_", 0),):
         return X.astype(np.float64, copy=False)
-    check_is_fitted(estimator)
     # Wrong names explain more than the NaNs that they cause, so they go first.
     check_columns(estimator, X if column_names(X) else check_states(X))
     return check_states(X)

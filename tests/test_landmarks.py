@@ -25,7 +25,7 @@ from metricrl import (
 )
 from metricrl.experiment.images import ball_task, best_path, jumping_task, photographs
 from metricrl.glove import GloveCatch, crop
-from metricrl.landmarks.matching import distances
+from metricrl.landmarks import distances
 from metricrl.plots import plot_landmarks
 
 SEEN, UNSEEN = photographs()

@@ -10,12 +10,18 @@ import pyarrow as pa
 import pytest
 from sklearn import config_context
 from sklearn.compose import make_column_transformer
-from sklearn.feature_selection import SelectFromModel
+from sklearn.feature_selection import RFECV, SelectFromModel
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder, StandardScaler
+from sklearn.preprocessing import (
+    FunctionTransformer,
+    OneHotEncoder,
+    StandardScaler,
+    TargetEncoder,
+)
 from sklearn.utils import get_tags
 
 from metricrl import (
@@ -257,3 +263,38 @@ def test_the_increment_metric_says_what_a_policy_lacks(log):
 @pytest.mark.parametrize("kind", [NeighborPolicy, KernelPolicy, LeastSquaresPolicy])
 def test_tags_say_that_y_is_required(kind):
     assert get_tags(kind()).target_tags.required
+
+
+@pytest.mark.parametrize("routing", [False, True])
+def test_steps_that_cross_validate_work_and_get_the_groups(routing):
+    rng = np.random.default_rng(0)
+    X, actions = rng.integers(4, size=(300, 3)), rng.integers(2, size=300)
+    best, groups = X[:, 0] > 1, np.arange(300) // 10
+    y = (actions == best) + 0.5 * X[:, 0] + rng.normal(0, 0.01, 300)
+    for first in TargetEncoder(), RFECV(Ridge(), cv=GroupKFold(3)), "passthrough":
+        policy = KernelPolicy(make_pipeline(first, QMetric()), random_state=0)
+        with config_context(enable_metadata_routing=routing):
+            policy.fit(X, y, actions=actions, groups=groups)
+        assert np.mean(policy.predict(X) == best) > 0.95
+
+
+@pytest.mark.parametrize("shape", [(501_000, 1000), (50_100, 100, 100)])
+def test_too_many_cells_are_refused_before_a_pipeline_starts(log, shape):
+    never = FunctionTransformer(lambda X: pytest.fail("The pipeline started."))
+    policy = KernelPolicy(make_pipeline(never, QMetric()))
+    with pytest.raises(ValueError, match="501,000,000 cells"):
+        policy.fit(np.broadcast_to(0.0, shape), log[1], actions=log[2])
+
+
+def test_a_long_tail_is_rarely_far_outside_but_other_units_are():
+    warned = 0
+    for seed in range(30):
+        X, fresh = np.random.default_rng(seed).lognormal(size=(2, 500, 10))
+        policy = NeighborPolicy().fit(X, X[:, 0], actions=np.arange(500) % 2)
+        with warnings.catch_warnings(record=True, action="always") as said:
+            policy.predict(fresh)
+        warned += len(said)
+    assert warned <= 1
+    for wrong in fresh * 100, np.r_[fresh, np.full((1, 10), 9999)]:
+        with pytest.warns(UserWarning, match="far outside"):
+            policy.predict(wrong)

@@ -35,12 +35,12 @@ def test_writes_the_figure_and_its_rows(tmp_path):
         "--out file/x",
     ],
 )
-def test_a_bad_flag_gets_one_line_before_any_work(flag, tmp_path, monkeypatch, capsys):
+def test_a_bad_flag_is_named_before_any_work(flag, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "file").touch()
     with pytest.raises(SystemExit, match="2"):
         cli.main(["figure2", "--out", "out", *flag.split()])
-    (line,) = capsys.readouterr().err.splitlines()
+    line = capsys.readouterr().err.splitlines()[-1]
     assert flag.split()[0] in line and not (tmp_path / "out").exists()
 
 

@@ -8,9 +8,9 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.preprocessing import KernelCenterer
 
 from metricrl import joint_entropy, objectives, product_kernel
-from metricrl.kernel import neighbor_gram
+from metricrl.kernel import gram, neighbor_gram
 from metricrl.optimizer import entropy_problems
-from metricrl.problem import Block, Problem, with_q_kernel
+from metricrl.problem import Block, Problem, check_derivative, with_q_kernel
 
 rng = np.random.default_rng(0)
 X, q = rng.normal(size=(15, 4)), rng.normal(size=(15, 1))
@@ -59,3 +59,16 @@ def test_neighbors_is_leave_one_out_kernel_regression():
     expected = np.mean((cross_val_predict(model, X, q, cv=LeaveOneOut()) - q) ** 2)
     loss, _ = objectives.neighbors(neighbor_gram(X), np.column_stack([q, np.ones(15)]))
     assert loss == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("factor", [-1, 0, 2])
+@pytest.mark.parametrize("objective", [objectives.gap, objectives.alignment])
+def test_one_finite_difference_tells_a_wrong_derivative(log, objective, factor):
+    def wrong(K, L):
+        loss, derivative = objective(K, L)
+        return loss, factor * derivative
+
+    blocks, weights = [Block(log[0], gram(log[1][:, None]), 1)], np.ones(6)
+    check_derivative(Problem(blocks, objective), weights)
+    with pytest.raises(ValueError, match="derivative is wrong"):
+        check_derivative(Problem(blocks, wrong), weights)

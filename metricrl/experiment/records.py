@@ -14,9 +14,9 @@ from . import Row
 RECORDS = Path(__file__).parents[2] / "book" / "records"
 
 
-def to_csv(rows: Sequence[Row], header: Sequence[str] | None = None) -> bytes:
-    """Format rows as CSV; the header defaults to every key, in order of appearance."""
-    header = header or list({key: None for row in rows for key in row})
+def to_csv(rows: Sequence[Row]) -> bytes:
+    """Format rows as CSV. The header is every key, in order of appearance."""
+    header = list({key: None for row in rows for key in row})
     text = io.StringIO()
     writer = csv.DictWriter(text, header, lineterminator="\n")
     writer.writeheader()

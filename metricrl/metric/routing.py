@@ -1,5 +1,6 @@
 """Use any transformer as a metric, and get `actions` to the steps that take it."""
 
+from itertools import product
 from typing import Any, Protocol, TypeVar
 
 from numpy.typing import ArrayLike
@@ -7,6 +8,7 @@ from scipy import sparse
 from sklearn import config_context
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
 
@@ -79,22 +81,38 @@ def fit_metric(
             )
         if part.get_params(deep=False).get("sparse_output"):  # metrics need dense rows
             part.set_params(sparse_output=False)
-    names = {name for name in metadata if has_fit_parameter(metric, name)}
-    # Routing is scikit-learn's one way into every kind of composite, so it is
-    # switched on for this call whatever the caller's setting.
-    inside = [
-        (part, name)
-        for part in _parts(metric)[1:]
-        for name in metadata
-        if has_fit_parameter(part, name)
-    ]
-    with config_context(enable_metadata_routing=bool(inside) or None):
-        for part, name in inside:
-            part.set_fit_request(**{name: True})
-        if inside:
-            names |= get_routing_for_object(metric).consumes("fit", list(metadata))
-        metric.fit(X, y, **{name: metadata[name] for name in names})
+    steps = _steps(metric)
+    for step in steps:
+        X = _fit_step(step, X, y, metadata, transform=step is not steps[-1])
     return metric
+
+
+def _steps(metric: Any) -> list[Any]:
+    """List the steps of a pipeline, and of those in it; or else the metric alone."""
+    if isinstance(metric, Pipeline):
+        return [inner for _, step in metric.steps for inner in _steps(step)]
+    return [metric] if _is_estimator(metric) else []  # "passthrough"
+
+
+def _fit_step(step: Any, X: Any, y: Array, metadata: Any, transform: bool) -> Any:
+    """Fit a step with the metadata that it or its parts take, and perhaps transform X.
+
+    Routing is scikit-learn's one way into every kind of composite, so it is on for a
+    step that takes any. It is off for the others: TargetEncoder fails under it.
+    """
+    names = {name for name in metadata if has_fit_parameter(step, name)}
+    with config_context(enable_metadata_routing=True):
+        for part, name in product(_parts(step)[1:], metadata):
+            if has_fit_parameter(part, name):
+                part.set_fit_request(**{name: True})
+        for method in ("fit", "fit_transform") if transform else ("fit",):
+            names |= get_routing_for_object(step).consumes(method, list(metadata))
+    wanted = {name: metadata[name] for name in names}
+    with config_context(enable_metadata_routing=bool(wanted)):
+        if transform and hasattr(step, "fit_transform"):
+            return step.fit_transform(X, y, **wanted)
+        step.fit(X, y, **wanted)
+    return step.transform(X) if transform else None
 
 
 def with_weight(metric: Transformer | None, states: Array) -> Array:

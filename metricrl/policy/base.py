@@ -19,6 +19,7 @@ from ..validation import (
     all_or_nothing,
     check_actions,
     check_columns,
+    check_fit_size,
     check_fit_states,
     check_groups,
     check_new_states,
@@ -37,10 +38,14 @@ def range_of(Z: Array) -> Array:
 
 
 def warn_if_far(Z: Array, logged: Array) -> None:
-    """Warn of rows that lie outside a `range_of` by more than its own length."""
+    """Warn if rows lie outside a `range_of` by more than its own length.
+
+    That is their root mean square distance from it, in some column. The more rows
+    there are, the farther the tail of their own distribution throws one of them.
+    """
     low, high = logged
-    length = np.where(high > low, high - low, np.inf)
-    if (low - length > Z).any() or (high + length < Z).any():
+    outside = (Z - Z.clip(low, high)) / np.where(high > low, high - low, np.inf)
+    if (np.hypot.reduce(outside, axis=0, initial=0) > np.sqrt(len(Z))).any():
         warnings.warn(
             "Some states lie far outside the logged range of a feature that has "
             "weight, so their Q-values are guesses. Check its units, or log them.",
@@ -235,6 +240,8 @@ class MetricPolicy(MemoryPolicy):
             return super()._states(X, fitting)
         # Another transformer may encode text or fill gaps, so only its output must be
         # finite. Here the states serve only to count the rows and to break ties.
+        if fitting:
+            check_fit_size(X)
         if np.ndim(X) > 2:  # images, whose shape is the transformer's to check
             return np.empty((np.shape(X)[0], 0))
         (note_columns if fitting else check_columns)(self, X)
