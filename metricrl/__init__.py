@@ -13,11 +13,7 @@ from .evaluation import compare_policies, estimate_value, value_scorer
 from .kernel import product_kernel
 from .landmarks import Landmarks
 from .metric import IncrementMetric, QMetric
-from .policy import (
-    KernelPolicy,
-    LeastSquaresPolicy,
-    NeighborPolicy,
-)
+from .policy import KernelPolicy, LeastSquaresPolicy, NeighborPolicy
 
 __all__ = [
     "AddDistractors",

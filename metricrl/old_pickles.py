@@ -185,6 +185,7 @@ for _module, _old_paths in {
     increments.__name__: "increments",
     baselines.__name__: "baselines",
     tasks.__name__: "tasks",
+    policy.__name__: "policy.neighbors policy.least_squares",
     landmarks.__name__: "landmarks.transformer",
     value.__name__: "policy.value",
     robust.__name__: "policy.robust",

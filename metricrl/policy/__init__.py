@@ -1,14 +1,7 @@
 """Policies that learn from states, actions and their known Q-values."""
 
-from .base import GreedyPolicy, MemoryPolicy
+from .base import MemoryPolicy
 from .kernel_ridge import KernelPolicy
-from .least_squares import LeastSquaresPolicy
-from .neighbors import NeighborPolicy
+from .paper import LeastSquaresPolicy, NeighborPolicy
 
-__all__ = [
-    "GreedyPolicy",
-    "KernelPolicy",
-    "LeastSquaresPolicy",
-    "MemoryPolicy",
-    "NeighborPolicy",
-]
+__all__ = ["KernelPolicy", "LeastSquaresPolicy", "MemoryPolicy", "NeighborPolicy"]
