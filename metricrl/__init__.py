@@ -13,6 +13,7 @@ from .evaluation import compare_policies, estimate_value, value_scorer
 from .kernel import product_kernel
 from .landmarks import Landmarks
 from .metric import IncrementMetric, QMetric
+from .metric.routing import importances
 from .policy import KernelPolicy, LeastSquaresPolicy, NeighborPolicy
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "conditional_entropy",
     "estimate_value",
     "evaluate_agent",
+    "importances",
     "joint_entropy",
     "product_kernel",
     "renyi_entropy",

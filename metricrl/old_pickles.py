@@ -14,7 +14,7 @@ from .control import wrappers
 from .control.returns import within_bounds
 from .control.round import Round
 from .control.weights import USUAL, View
-from .evaluation import robust, value
+from .evaluation import comparison
 from .experiment import baselines, tasks
 from .metric import QMetric, increments
 from .metric.routing import embed
@@ -187,8 +187,7 @@ for _module, _old_paths in {
     tasks.__name__: "tasks",
     policy.__name__: "policy.neighbors policy.least_squares",
     landmarks.__name__: "landmarks.transformer",
-    value.__name__: "policy.value",
-    robust.__name__: "policy.robust",
+    comparison.__name__: "policy.value policy.robust",
 }.items():  # a pickle names the module that its class was in
     for _path in _old_paths.split():
         sys.modules[f"metricrl.{_path}"] = sys.modules[_module]

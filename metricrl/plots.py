@@ -19,7 +19,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from .experiment import Row
 from .landmarks import Landmarks
-from .metric.routing import embed
+from .metric.routing import embed, final_step, importances
 from .validation import check_count, check_new_states, check_values
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
@@ -55,7 +55,8 @@ def plot_weights(
 
     Parameters
     ----------
-    metric : fitted QMetric or IncrementMetric
+    metric : fitted QMetric or IncrementMetric, or a pipeline that ends in one
+        The bars are those of :func:`metricrl.importances`.
     shape : (height, width), optional
         Draw the d = height * width weights as an image, row by row.
     top : int, default=20
@@ -66,16 +67,10 @@ def plot_weights(
     -------
     Axes
     """
-    check_is_fitted(metric)
-    if not hasattr(metric, "feature_importances_"):
-        raise TypeError(
-            f"{type(metric).__name__} has no weights. Pass the metric_ of an agent or "
-            "a policy, or the last step of a pipeline."
-        )
-    weights = metric.feature_importances_
+    weights = final_step(metric).feature_importances_
     if shape is not None and np.prod(shape) != len(weights):
         raise ValueError(f"shape {shape} does not hold {len(weights)} features.")
-    order = np.argsort(-weights, kind="stable")[: check_count(top, "top")]
+    bars = list(importances(metric).items())[: check_count(top, "top")]
     ax = ax or plt.subplots()[1]
     if shape is not None:
         image = ax.imshow(weights.reshape(shape), vmin=0, interpolation="nearest")
@@ -83,9 +78,9 @@ def plot_weights(
         ax.set(xlabel="column", ylabel="row")
         ax.locator_params(integer=True)
         return ax
-    names = getattr(metric, "feature_names_in_", [f"x{i}" for i in range(len(weights))])
-    ax.barh(range(len(order)), weights[order], tick_label=[names[i] for i in order])
-    ax.set(xlabel="importance", ylim=(len(order) - 0.5, -0.5))
+    names, shares = zip(*bars, strict=True)
+    ax.barh(range(len(bars)), shares, tick_label=names)
+    ax.set(xlabel="importance", ylim=(len(bars) - 0.5, -0.5))
     return ax
 
 

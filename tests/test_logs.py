@@ -10,6 +10,7 @@ import pyarrow as pa
 import pytest
 from sklearn import config_context
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import AdaBoostRegressor
 from sklearn.feature_selection import RFECV, SelectFromModel
 from sklearn.frozen import FrozenEstimator
 from sklearn.impute import SimpleImputer
@@ -271,7 +272,8 @@ def test_steps_that_cross_validate_work_and_get_the_groups(routing):
     X, actions = rng.integers(4, size=(300, 3)), rng.integers(2, size=300)
     best, groups = X[:, 0] > 1, np.arange(300) // 10
     y = (actions == best) + 0.5 * X[:, 0] + rng.normal(0, 0.01, 300)
-    for first in TargetEncoder(), RFECV(Ridge(), cv=GroupKFold(3)), "passthrough":
+    unrouted = SelectFromModel(AdaBoostRegressor(n_estimators=3, random_state=0))
+    for first in TargetEncoder(), RFECV(Ridge(), cv=GroupKFold(3)), unrouted, None:
         policy = KernelPolicy(make_pipeline(first, QMetric()), random_state=0)
         with config_context(enable_metadata_routing=routing):
             policy.fit(X, y, actions=actions, groups=groups)

@@ -5,8 +5,11 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pytest
+from sklearn.compose import make_column_transformer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from metricrl import FittedQ, QMetric, plots
+from metricrl import FittedQ, NeighborPolicy, QMetric, plots
 
 
 @pytest.fixture(params=["neighbors", "entropy"])
@@ -68,3 +71,16 @@ def test_an_animation_needs_a_title_for_each_frame():
     assert plots.animate(frames, ["a", "b"], 120).count("<img") == 2
     with pytest.raises(ValueError, match="shorter"):
         plots.animate(frames, ["a"])
+
+
+def test_a_pipeline_is_drawn_under_the_callers_names(log):
+    X, y, actions = log
+    frame = pd.DataFrame({"a": X[:, 1], "a_side": np.where(X[:, 0] > 0, "up", "down")})
+    encode = make_column_transformer(
+        (OneHotEncoder(), ["a_side"]), remainder=StandardScaler()
+    )
+    policy = NeighborPolicy(make_pipeline(encode, QMetric()), random_state=0)
+    ax = plots.plot_weights(policy.fit(frame, y, actions=actions).metric_)
+    assert [label.get_text() for label in ax.get_yticklabels()] == ["a_side", "a"]
+    with pytest.raises(TypeError, match="metric_"):
+        plots.plot_weights(policy)

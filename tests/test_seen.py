@@ -43,3 +43,12 @@ def test_rows_that_recur_by_chance_are_new():
     new = {"actions": actions[400:], "probabilities": 0.5}
     found = estimate_value(policy, X[400:], y[400:], **new)
     assert found.mean == pytest.approx(0.5, abs=0.15)
+
+
+def test_rows_that_partial_fit_added_warn():
+    rng = np.random.default_rng(0)
+    X, y, actions = rng.random((800, 3)), rng.normal(size=800), np.arange(800) % 2
+    policy = NeighborPolicy(random_state=0).fit(X[:400], y[:400], actions=actions[:400])
+    added = {"X": X[400:], "y": y[400:], "actions": actions[400:]}
+    with pytest.warns(UserWarning, match="was fitted on"):
+        estimate_value(policy.partial_fit(**added), **added, probabilities=0.5)

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from scipy.special import expit
 from sklearn import config_context
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score
 
 from metricrl import (
     NeighborPolicy,
@@ -317,7 +317,103 @@ def test_the_scorer_gives_a_number_on_a_fold_that_lacks_an_action():
     assert score == pytest.approx(0.5, abs=0.15)
 
 
-# Imports fail unless `pip install . pandas` would have brought them.
+def test_the_scorer_gets_the_groups(monkeypatch):
+    log, seen = logged(0) | {"groups": np.arange(400) // 100}, []
+
+    def flat(Z, y, choices, hints, groups, seed):
+        seen.append(len(set(groups)))
+        return np.zeros(choices.shape)
+
+    monkeypatch.setattr(value, "forecast_rewards", flat)
+    rows = NeighborPolicy(n_neighbors=9), log.pop("X"), log.pop("y")
+    with config_context(enable_metadata_routing=True), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*too few")
+        for cv in GroupKFold(2), GroupKFold(4):
+            cross_val_score(*rows, scoring=value_scorer, cv=cv, params=log)
+    assert seen == [2, 2, 100, 100, 100, 100]
+
+
+def verdict_on(policy, log):
+    found = compare_policies({"new": policy}, **log, random_state=2**40)
+    said = " ".join(str(found).split())
+    assert said.endswith(found.verdict) and "one step" in said and "95%" in said
+    return said
+
+
+def test_the_three_verdicts():
+    log = logged(0, 1000)
+    assert "switch to 'new'" in verdict_on(SIGN, log)
+    one_is_best = log | {"y": log["y"] + 3 * log["actions"]}
+    for policy in SIGN, always(1):
+        assert "always take the action '1'" in verdict_on(policy, one_is_best)
+    noise = np.random.default_rng(1).normal(size=1000)
+    assert "no clear gain. 'new' is not" in verdict_on(SIGN, log | {"y": noise})
+    log_is_good = log | {"y": -log["y"]}
+    assert "no clear gain. 'new' is clearly worse" in verdict_on(SIGN, log_is_good)
+    wrong = log | {"probabilities": log["probabilities"] / 2}
+    with pytest.warns(UserWarning, match="weights average"):
+        assert "no clear gain, until" in verdict_on(SIGN, wrong)
+
+
+def test_of_many_equal_actions_none_is_recommended(no_models):
+    changes = 0
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        log = {"X": np.ones((1500, 1)), "y": rng.normal(size=1500)}
+        log |= {"actions": rng.integers(15, size=1500), "probabilities": 1 / 15}
+        changes += "no clear gain" not in verdict_on(always(0), log)
+    assert changes <= 8
+
+
+def test_a_stray_action_is_set_aside_and_named():
+    log = logged(0, 1000)
+    log["actions"][5], log["y"][5] = 2, 3
+    said = verdict_on(SIGN, log | {"probabilities": "estimate"})
+    assert re.search("Set aside.*'always 2'.*switch to 'new'", said)
+
+
+def test_estimated_probabilities_on_a_smooth_logging_policy():
+    rng = np.random.default_rng(10)
+    X = rng.normal(size=(5000, 20))
+    s = X.sum(axis=1) / np.sqrt(20)
+    log = {"actions": rng.random(5000) < 0.1 + 0.8 * expit(3 * s), "random_state": 0}
+    y = np.maximum(s, 0) + rng.normal(0, 0.3, 5000)
+    found = compare_policies({"a": always(True)}, X, y, probabilities="estimate", **log)
+    for worth, lead in found.values():
+        assert worth.low < np.maximum(s, 0).mean() < worth.high
+        assert lead.low <= 0 <= lead.high
+
+
+def test_estimated_probabilities_cost_little_in_a_trial_of_classrooms():
+    """The school and the teacher's years together name a class, and so its action."""
+    rng = np.random.default_rng(0)
+    X = np.c_[np.arange(200) // 4, rng.integers(25, size=200)].repeat(15, axis=0)
+    actions = rng.integers(2, size=200).repeat(15)
+    log = {"X": X, "y": actions + rng.normal(size=3000), "actions": actions}
+    found = estimate_value(always(1), **log, probabilities="estimate")
+    assert found.low < 1 < found.high < found.low + 1.5 * 2 * 1.96 / np.sqrt(1500)
+
+
+def test_revenue_that_is_mostly_0_is_covered_without_a_warning(no_models):
+    def log(seed):
+        rng = np.random.default_rng(seed)
+        y = (rng.random(3000) < 0.05) * rng.lognormal(size=3000)
+        return logged(seed, 3000) | {"y": y}
+
+    covers, warns = covered(SIGN, map(log, range(100)), 0.05 * np.exp(0.5))
+    assert covers.mean() >= 0.9 and not warns.any()
+
+
+def test_images_as_states():
+    rng = np.random.default_rng(0)
+    X = rng.integers(256, size=(200, 64, 64, 3), dtype=np.uint8)
+    bright = Rule(lambda X: X[:, 5, 5, 0] > 127)
+    actions = rng.random(200) < 0.5
+    y = actions == bright.predict(X)
+    assert estimate_value(bright, X, y, actions=actions, probabilities=0.5).low > 0.9
+
+
+# Imports fail unless `pip install . skrub` would have brought them.
 ONLY_WHAT_IS_INSTALLED = """
 import sys
 from importlib.machinery import PathFinder
@@ -368,6 +464,7 @@ def test_the_chapters_first_block_runs_as_printed(tmp_path, monkeypatch, optiona
         text=True,
     )
     assert run.returncode == 0 and not run.stderr, run.stderr
+    assert "Verdict: switch to 'new'" in run.stdout
     lowest = re.findall(r"^(?:log|always \w+) .*\[(\S+),", run.stdout, re.M)
     assert len(lowest) == 3 and min(map(float, lowest)) > 0.1
     policy = pickle.loads((tmp_path / "policy.pickle").read_bytes())

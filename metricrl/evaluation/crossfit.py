@@ -9,15 +9,16 @@ from scipy.special import log_softmax
 from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import RidgeCV
+from sklearn.model_selection import GroupKFold
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from ..policy.seen import cells, numbers
 from ..stats import margin
 from ..validation import Array
 
-FOLDS = 5
 RIDGES = np.logspace(-1, 6, 8)
 SAMPLE = 2000  # rows on which to test whether the actions were taken at random
+WIDEST = 300  # columns that a tree chooses among
 LABELS = 100  # of the actions, or of a column of text; rarer ones share a column
 
 
@@ -39,10 +40,10 @@ def _indicators(labels: Array) -> OneHotEncoder:
     return OneHotEncoder(max_categories=LABELS, **options).fit(labels[:, None])
 
 
-def _folds(groups: Array, seed: int) -> Iterator[tuple[Array, Array]]:
-    """Yield masks of the rows to fit and the rows to predict."""
-    fold = np.random.default_rng(seed).permutation(groups.max() + 1)[groups] % FOLDS
-    return ((fold != k, fold == k) for k in np.unique(fold))
+def folds(groups: Array, seed: int) -> Iterator[tuple[Array, Array]]:
+    """Yield the rows to fit and the rows to predict; `groups` are numbered from 0."""
+    dealer = GroupKFold(min(5, groups.max() + 1), shuffle=True, random_state=seed)
+    return dealer.split(groups, groups=groups)
 
 
 def forecast_rewards(
@@ -53,12 +54,13 @@ def forecast_rewards(
     Three parts each fit what the last leaves: a ridge regression for all actions, one
     for each action, and boosted trees. They are told whether an action agrees with each
     row of `hints`, the policies' decisions, and so gain from what a policy knows.
+    The trees also see the first forecast, so that they can bend a sum of many columns.
     """
     marks, forecasts = _indicators(choices[0]), np.zeros(choices.shape)
-    centre, unit, d = y.mean(), y.std() or 1.0, Z.shape[1]
+    centre, unit, d = y.mean(), y.std() or 1.0, min(Z.shape[1], WIDEST)
     y = (y - centre) / unit
 
-    def design(actions: Array, rows: Array) -> Array:
+    def design(Z: Array, actions: Array, rows: Array) -> Array:
         agrees = actions[rows] == hints[:, rows]
         return np.hstack([Z[rows], marks.transform(actions[rows, None]), agrees.T])
 
@@ -71,38 +73,52 @@ def forecast_rewards(
         n_iter_no_change=5,
         random_state=seed,
     )
-    for fit, held in _folds(groups, seed):
-        if fit.sum() < trees.min_samples_leaf:  # the mean is all that they can teach
+    for fit, held in folds(groups, seed):
+        if len(fit) < trees.min_samples_leaf:  # the mean is all that they can teach
             continue
-        known, taken = design(choices[0], fit), choices[0, fit]
+        # Of a very wide table, take the columns that go most with the reward.
+        S = Z[:, np.sort(np.argsort(-abs(y[fit] @ Z[fit]))[:d])]
+        known, taken = design(S, choices[0], fit), choices[0, fit]
         line = RidgeCV(RIDGES).fit(known, y[fit])
         left, slopes = y[fit] - line.predict(known), np.zeros((choices.max() + 1, d))
         for action in np.flatnonzero(np.bincount(taken) >= trees.min_samples_leaf):
             own = known[taken == action, :d], left[taken == action]
             slopes[action] = RidgeCV(RIDGES, fit_intercept=False).fit(*own).coef_
-        trees.fit(known, left - np.vecdot(Z[fit], slopes[taken]))
+        left -= np.vecdot(S[fit], slopes[taken])
+        trees.fit(np.c_[known, line.predict(known)], left)
         for forecast, actions in zip(forecasts, choices, strict=True):
-            asked = design(actions, held)
-            tilt = np.vecdot(Z[held], slopes[actions[held]])
-            forecast[held] = line.predict(asked) + tilt + trees.predict(asked)
+            asked = design(S, actions, held)
+            straight = line.predict(asked)
+            tilt = np.vecdot(S[held], slopes[actions[held]])
+            forecast[held] = straight + tilt + trees.predict(np.c_[asked, straight])
     return centre + unit * forecasts
 
 
 def forecast_actions(Z: Array, logged: Array, groups: Array, seed: int) -> Array:
     """Estimate the chance of each action, numbered from 0, in each state: (n, k).
 
-    A random forest says by what factor a state changes each action's overall share.
+    A random forest says by what factor a state changes each action's overall share. It
+    also sees a linear forecast, since trees cannot add up many columns. Its trees are
+    shallow: deep ones recognise small sets of rows that were treated together, such as
+    a classroom, and then find no overlap even in a randomised trial.
     The factor is raised to the power that makes the held-out actions likeliest: near 0
     if the log ignored the state, and above 1 where the forest is too timid.
     """
     n, shares = len(logged), np.bincount(logged) / len(logged)
     votes = np.zeros((n, len(shares)))
     forest = RandomForestClassifier(
-        40, min_samples_leaf=1 + int(n**0.5 / 3), max_features=0.5, random_state=seed
+        40,
+        max_depth=3,
+        min_samples_leaf=1 + int(n**0.5 / 3),
+        max_features=min(1 + Z.shape[1] // 2, WIDEST),
+        random_state=seed,
     )
-    for fit, held in _folds(groups, seed):
-        forest.fit(Z[fit], logged[fit])
-        votes[np.ix_(held, forest.classes_)] = forest.predict_proba(Z[held])
+    for fit, held in folds(groups, seed):
+        taken = logged[fit, None] == np.arange(len(shares))
+        linear = RidgeCV(RIDGES).fit(Z[fit], taken * 1.0).predict(Z)
+        S = np.column_stack([Z, linear])
+        forest.fit(S[fit], logged[fit])
+        votes[np.ix_(held, forest.classes_)] = forest.predict_proba(S[held])
     factors = np.log(votes / shares + 1 / forest.n_estimators)  # no vote is not never
 
     def logs(power: float) -> Array:

@@ -1,22 +1,15 @@
 """The doubly robust estimate, its interval, and when neither can be trusted."""
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ..stats import Estimate, margin
 from ..validation import Array
+from .comparison import Standing
 
 FEWEST = 30  # rows' worth of evidence under which an interval cannot be trusted
 DOUBT = 2.5  # margins, of two standard errors each, past which a miss is not chance
-
-
-class Standing(NamedTuple):
-    """A candidate's value, and the first policy's lead over it."""
-
-    value: Estimate
-    lead: Estimate
 
 
 class Candidate(NamedTuple):
@@ -26,11 +19,6 @@ class Candidate(NamedTuple):
     chance: Array  # the log's chance of that action, or an upper bound on it
     weights: Array  # 1 / chance where the log agrees, and 0 elsewhere
     terms: Array  # whose mean is its value
-
-
-def doubly_robust(forecast: Array, weights: Array, y: Array) -> Array:
-    """Return each row's forecast, plus its weighted error where the log shows it."""
-    return forecast + weights * (y - forecast)
 
 
 def _spans(candidate: Candidate, rows: Array | slice = slice(None)) -> Array:
@@ -70,29 +58,16 @@ def standing(
     return Standing(Estimate(*value.tolist()), Estimate(*lead.tolist()))
 
 
-def doubts(
-    candidates: dict[str, Candidate], y: Array, groups: Array, estimated: bool
-) -> Iterator[str]:
-    """Yield each reason for which the log cannot vouch for some candidates."""
-    squares, thin = (y - y.mean()) ** 2, []
-    # Three over the kurtosis: 1 for a Gaussian, and three times the rate of a click.
-    telling = min(1, 3 * squares.mean() ** 2 / (np.mean(squares**2) or 1))
-    for name, candidate in candidates.items():
-        weights = candidate.weights
-        matches = weights.sum() ** 2 / (weights @ weights or 1)
-        # Noise in estimated probabilities lifts the mean weight, and does no harm.
-        miss = 1 - weights.mean() if estimated else abs(1 - weights.mean())
-        if min(telling * matches, len(y) / _spans(candidate).max()) < FEWEST:
-            thin.append(name)
-        elif miss > DOUBT * margin(weights, groups) + 1e-9:
-            yield (
-                f"The weights average {weights.mean():.2f}, not 1, for {name!r}. The "
-                "probabilities are wrong, or it chooses actions where the log never "
-                "tries them."
-            )
-    if thin:
-        yield (
-            f"The log has too few rows to vouch for {', '.join(map(repr, thin[:5]))}"
-            f"{f' and {len(thin) - 5} more' * (len(thin) > 5)}. In some states it "
-            "hardly ever takes the same action, or the rewards that count are rare."
-        )
+def too_thin(candidate: Candidate, y: Array) -> bool:
+    """Say whether too few rows speak for a candidate for its interval to hold."""
+    matches = candidate.weights.sum() ** 2 / (np.sum(candidate.weights**2) or 1)
+    # Where most rewards are the same, as with clicks, it is the others that count.
+    telling = min(1, 3 * np.mean(y != np.median(y)))
+    return min(telling * matches, len(y) / _spans(candidate).max()) < FEWEST
+
+
+def miscounted(weights: Array, groups: Array, estimated: bool) -> bool:
+    """Say whether weights, which should average 1, miss that by more than chance."""
+    # Noise in estimated probabilities lifts the mean weight, and does no harm.
+    miss = 1 - weights.mean() if estimated else abs(1 - weights.mean())
+    return miss > DOUBT * margin(weights, groups) + 1e-9

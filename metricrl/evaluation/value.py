@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Literal, Protocol
 
 import numpy as np
@@ -18,8 +19,9 @@ from ..validation import (
     check_values,
     draw_seed,
 )
+from .comparison import Comparison, verdict
 from .crossfit import encode, forecast_actions, forecast_rewards, state_sways
-from .robust import Candidate, Standing, doubly_robust, doubts, standing
+from .robust import FEWEST, Candidate, miscounted, standing, too_thin
 
 ESTIMATE = 'If the log did not record them, pass probabilities="estimate".'
 
@@ -29,18 +31,6 @@ class Policy(Protocol):
 
     def predict(self, X: Any) -> ArrayLike:
         """Return one action for each row."""
-
-
-class Comparison(dict[str, Standing]):
-    """Each candidate's standing, by name. It prints as a table."""
-
-    def __repr__(self) -> str:
-        width = min(value.high - value.low for value, _ in self.values()) or 1
-        digits = f"z.{max(0, 1 - int(np.log10(width) // 1))}f"
-        rows = [["", "value", f"lead of {next(iter(self))}"]]
-        rows += [[f"{k}", *(f"{e:{digits}}" for e in v)] for k, v in self.items()]
-        a, b, c = (max(map(len, column)) for column in zip(*rows, strict=True))
-        return "\n".join(f"{k:{a}}  {v:>{b}}  {d:>{c}}" for k, v, d in rows)
 
 
 def compare_policies(
@@ -73,11 +63,21 @@ def compare_policies(
     dict
         From each name, ``"log"``, and ``"always <action>"`` for each logged action, to
         a named pair of ``Estimate``: its ``value``, and the first policy's ``lead``
-        over it. Each interval is 95% by itself. The dict prints as a table.
+        over it. Each interval is 95% by itself. The dict prints as a table, and then
+        its ``verdict``: switch to the first policy, always take one action, or no
+        clear gain. An action with fewer than 30 rows is set aside from that.
     """
+    check_policies(policies)
+    log = X, y, actions, probabilities, groups
+    return _compare(policies, *log, draw_seed(random_state), "all")
+
+
+def check_policies(policies: Mapping[str, Policy]) -> None:
+    """Refuse anything but some named policies."""
     if not isinstance(policies, Mapping) or not policies:
         raise ValueError('policies must map names to policies, as in {"new": policy}.')
-    return _compare(policies, X, y, actions, probabilities, groups, random_state, "all")
+    if "log" in policies:
+        raise ValueError('"log" cannot name a policy.')
 
 
 def estimate_value(
@@ -131,7 +131,8 @@ def estimate_value(
         Its ``mean``, ``low`` and ``high``, kept within the range of y.
     """
     log = X, y, actions, probabilities, groups
-    return _compare({"the policy": policy}, *log, random_state)["the policy"].value
+    found = _compare({"the policy": policy}, *log, draw_seed(random_state))
+    return found["the policy"].value
 
 
 def _compare(
@@ -141,45 +142,89 @@ def _compare(
     actions: ArrayLike,
     probabilities: ArrayLike,
     groups: ArrayLike | None,
-    random_state: Seed,
+    seed: int,
     purpose: Literal["all", "one", "score"] = "one",
 ) -> Comparison:
     """Value the policies; for "all", also the log and the constant actions."""
     decided = {name: policy.predict(X) for name, policy in policies.items()}
-    Z, seed = encode(X), draw_seed(random_state)
+    Z, seed = encode(X), seed % 2**32
     n = len(Z)
     y, episodes = check_values(y, n), check_groups(groups, n)
     episodes = np.arange(n) if episodes is None else episodes
     if n < 2:
         raise ValueError("A log of one row cannot value a policy.")
     labels, logged = np.unique(check_actions(actions, n), return_inverse=True)
-    chosen = {k: _number(v, labels, n, purpose == "score") for k, v in decided.items()}
+    chosen = {k: number(v, labels, n, purpose == "score") for k, v in decided.items()}
+    constants = {f"always {a}": i for i, a in enumerate(labels) if purpose == "all"}
+    if constants.keys() & policies:
+        raise ValueError('"always <action>" cannot name a policy.')
     hints = np.array(list(chosen.values()))
-    if purpose == "all":
-        chosen |= {f"always {a}": np.full(n, i) for i, a in enumerate(labels)}
-        if len(chosen | {"log": 0}) <= len(policies) + len(labels):
-            raise ValueError('"log" and "always <action>" cannot name a policy.')
+    chosen |= {name: np.full(n, action) for name, action in constants.items()}
+
     choices = np.array([logged, *chosen.values()])
-    chances = _chances(probabilities, Z, choices, episodes, seed)
+    chances, flaws = _chances(probabilities, Z, choices, episodes, seed)
     forecasts = forecast_rewards(Z, y, choices, hints, episodes, seed)
     weights = (choices == logged) / chances[0]
-    terms = doubly_robust(forecasts, weights, y)
+    terms = forecasts + weights * (y - forecasts)
     rows = zip(choices[1:], chances[1:], weights[1:], terms[1:], strict=True)
-    found = [(name, Candidate(*row)) for name, row in zip(chosen, rows, strict=True)]
-    for doubt in doubts(dict(found), y, episodes, isinstance(probabilities, str)):
+    found = {name: Candidate(*row) for name, row in zip(chosen, rows, strict=True)}
+
+    rare = [k for k, action in constants.items() if np.sum(logged == action) < FEWEST]
+    thin = [k for k, each in found.items() if k not in rare and too_thin(each, y)]
+    flaws += flattered(policies, X, y)
+    estimated = isinstance(probabilities, str)
+    off = {
+        name: each.weights.mean()
+        for name, each in found.items()
+        if name not in rare + thin and miscounted(each.weights, episodes, estimated)
+    }
+    doubts = flaws + [
+        f"The weights average {mean:.2f}, not 1, for {name!r}. The probabilities are "
+        "wrong, or it chooses actions where the log never tries them."
+        for name, mean in off.items()
+    ]
+    if thin:
+        doubts.append(
+            f"The log has too few rows to vouch for {_some(thin)}. In some states it "
+            "hardly ever takes the same action, or the rewards that count are rare."
+        )
+    for doubt in doubts:
         warnings.warn(doubt, stacklevel=3)
-    for name, policy in policies.items():
-        if was_fitted_on(policy, X, y):
-            doubt = f"These are rows that {name!r} was fitted on, and they flatter it."
-            warnings.warn(f"{doubt} Hold some rows back.", stacklevel=3)
-    if purpose == "all":  # "do as the log does" is a new action, which always agrees
-        log = Candidate(np.full(n, len(labels)), np.ones(n), np.ones(n), y)
-        found.insert(len(policies), ("log", log))
-    shared = found[0][1], y, y - forecasts[0], episodes
-    return Comparison({name: standing(each, *shared) for name, each in found})
+
+    # "Do as the log does" is a new action, which always agrees.
+    found["log"] = Candidate(np.full(n, len(labels)), np.ones(n), np.ones(n), y)
+    judge = partial(standing, y=y, errors=y - forecasts[0], groups=episodes)
+    first, names = found[next(iter(policies))], [*policies, "log", *constants]
+    result = Comparison({name: judge(found[name], first) for name in names})
+    result.notes = [
+        "Values are mean rewards for one step, not returns. Brackets hold 95% "
+        f"intervals, over {'rows' if groups is None else 'groups'}.",
+        *doubts,
+    ]
+    if rare:
+        result.notes.append(f"Set aside, with under {FEWEST} rows: {_some(rare)}.")
+    usable = [name for name in constants if name not in [*rare, *off]]
+    gains = {name: judge(found["log"], found[name]).lead for name in usable}
+    result.verdict = verdict(result, gains, sound=not flaws and names[0] not in off)
+    return result
 
 
-def _number(decisions: ArrayLike, labels: Array, n: int, lenient: bool) -> Array:
+def _some(names: list[str]) -> str:
+    more = f" and {len(names) - 5} more" if len(names) > 5 else ""
+    return ", ".join(map(repr, names[:5])) + more
+
+
+def flattered(policies: Mapping[str, Policy], X: ArrayLike, y: Array) -> list[str]:
+    """Return a warning for each policy that was fitted on these rows."""
+    return [
+        f"These are rows that {name!r} was fitted on, and they flatter it. Hold some "
+        "rows back."
+        for name, policy in policies.items()
+        if was_fitted_on(policy, X, y)
+    ]
+
+
+def number(decisions: ArrayLike, labels: Array, n: int, lenient: bool) -> Array:
     """Return a policy's actions as places in `labels`; others get the next place."""
     try:
         found = check_actions(decisions, n).tolist()
@@ -194,15 +239,18 @@ def _number(decisions: ArrayLike, labels: Array, n: int, lenient: bool) -> Array
     return np.array([places.get(label, len(places)) for label in found])
 
 
-def _chances(given: Any, Z: Array, choices: Array, groups: Array, seed: int) -> Array:
+def _chances(
+    given: Any, Z: Array, choices: Array, groups: Array, seed: int
+) -> tuple[Array, list[str]]:
     """Return the log's chance of each of `choices`, (m, n), or an upper bound on it.
 
-    The first row holds the logged actions, whose chances are exact.
+    The first row holds the logged actions, whose chances are exact. With them comes a
+    warning if they cannot be right.
     """
     logged, n = choices[0], len(Z)
     if isinstance(given, str) and given == "estimate":
         every = forecast_actions(Z, logged, groups, seed)
-        return np.pad(every, [(0, 0), (0, 1)])[range(n), choices]
+        return np.pad(every, [(0, 0), (0, 1)])[range(n), choices], []
     if given is None or isinstance(given, str) or np.shape(given)[1:] not in [(), (1,)]:
         raise ValueError(
             "probabilities must hold one number a row: the chance of the action that "
@@ -217,10 +265,11 @@ def _chances(given: Any, Z: Array, choices: Array, groups: Array, seed: int) -> 
     p = p.clip(max=1)
     by_action = np.bincount(logged, p) / np.bincount(logged)
     at_random = p.max() < 1 and np.allclose(p, by_action[logged])
-    if at_random and state_sways(Z, logged, groups, seed):
-        doubt = "The probabilities ignore the state, but the logged actions do not."
-        warnings.warn(f"{doubt} {ESTIMATE}", stacklevel=4)
-    return np.where(choices == logged, p, 1 - p)
+    wrong = at_random and state_sways(Z, logged, groups, seed)
+    doubt = "The probabilities ignore the state, but the logged actions do not."
+    return np.where(choices == logged, p, 1 - p), [
+        f"{doubt} {ESTIMATE}"
+    ] if wrong else []
 
 
 class _ValueScorer:
@@ -236,14 +285,16 @@ class _ValueScorer:
                 "value_scorer needs actions and probabilities. Pass both to fit, under "
                 f"sklearn.config_context(enable_metadata_routing=True). {ESTIMATE}"
             )
-        rows = X, y, log["actions"], log["probabilities"], log.get("groups")
+        # A fold of one group has no other to forecast it, so its rows stand alone.
+        groups = log["groups"] if len(np.unique(log.get("groups", 0))) > 1 else None
+        rows = X, y, log["actions"], log["probabilities"], groups
         found = _compare({"the policy": policy}, *rows, 0, "score")
         return found["the policy"].value.mean
 
     def get_metadata_routing(self) -> MetadataRequest:
-        """Ask scikit-learn for the actions and the probabilities."""
+        """Ask scikit-learn for the actions, the probabilities and any groups."""
         request = MetadataRequest(owner="value_scorer")
-        for name in ("actions", "probabilities"):
+        for name in ("actions", "probabilities", "groups"):
             request.score.add_request(param=name, alias=True)
         return request
 

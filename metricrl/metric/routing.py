@@ -1,5 +1,7 @@
 """Use any transformer as a metric, and get `actions` to the steps that take it."""
 
+from collections import Counter
+from contextlib import suppress
 from itertools import product
 from typing import Any, Protocol, TypeVar
 
@@ -10,7 +12,7 @@ from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.metadata_routing import get_routing_for_object
-from sklearn.utils.validation import has_fit_parameter
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
 from ..kernel import weigh
 from ..validation import Array, check_states
@@ -101,7 +103,8 @@ def _fit_step(step: Any, X: Any, y: Array, metadata: Any, transform: bool) -> An
     step that takes any. It is off for the others: TargetEncoder fails under it.
     """
     names = {name for name in metadata if has_fit_parameter(step, name)}
-    with config_context(enable_metadata_routing=True):
+    # An estimator that has no routing says so, and takes nothing by it.
+    with config_context(enable_metadata_routing=True), suppress(NotImplementedError):
         for part, name in product(_parts(step)[1:], metadata):
             if has_fit_parameter(part, name):
                 part.set_fit_request(**{name: True})
@@ -137,3 +140,50 @@ def embed(metric: Transformer | None, X: ArrayLike, states: Array) -> Array:
         sparse.csr_array(Z).toarray() if sparse.issparse(Z) else Z,
         "the metric's output",
     )
+
+
+def importances(metric: Any, *, decision: bool = False) -> dict[str, float]:
+    """Say how much each of the caller's columns matters, the heaviest first.
+
+    The features that a pipeline makes from a column, such as "crop_rye" and
+    "crop_oats" from "crop", are added up under its name.
+
+    Parameters
+    ----------
+    metric : fitted QMetric or IncrementMetric, or a pipeline that ends in one
+        Such as the ``metric_`` of a policy.
+    decision : bool, default=False
+        Give ``decision_importances_`` in place of ``feature_importances_``.
+
+    Returns
+    -------
+    dict
+        From each name to its share. Columns that had none are "x0", "x1" and so on.
+    """
+    last = final_step(metric)
+    shares = last.decision_importances_ if decision else last.feature_importances_
+    names = getattr(last, "feature_names_in_", [f"x{i}" for i in range(len(shares))])
+    with suppress(AttributeError):  # a step need not name its output
+        known = None
+        for step in _steps(metric)[:-1]:
+            known = step.get_feature_names_out(known)
+        names = names if known is None else known
+    # A metric on its own has the caller's names already.
+    columns = getattr(metric, "feature_names_in_", []) if last is not metric else []
+    totals: Any = Counter()
+    for name, share in zip(names, shares.tolist(), strict=True):
+        sources = [c for c in columns if f"__{c}_" in f"__{name}_"]
+        totals[max(sources, key=len, default=name)] += share
+    return dict(totals.most_common())
+
+
+def final_step(metric: Any) -> Any:
+    """Return the fitted metric that ends a pipeline, or else `metric` itself."""
+    last = [metric, *_steps(metric)][-1]
+    check_is_fitted(last)
+    if not hasattr(last, "feature_importances_"):
+        raise TypeError(
+            f"{type(last).__name__} has no weights. Pass the metric_ of an agent or "
+            "a policy: a QMetric, or a pipeline that ends in one."
+        )
+    return last

@@ -176,6 +176,7 @@ class MemoryPolicy(GreedyPolicy):
             )
         with all_or_nothing(self):
             self._remember(self._features(X, states), q, labels)
+            self._seen = np.append(getattr(self, "_seen", []), fingerprints(X, q))
         return self
 
     def score(
