@@ -13,7 +13,6 @@ from . import control, landmarks, policy
 from .control import wrappers
 from .control.returns import within_bounds
 from .control.round import Round
-from .control.weights import USUAL, View
 from .evaluation import comparison
 from .experiment import baselines, tasks
 from .metric import QMetric, increments
@@ -21,7 +20,7 @@ from .metric.routing import embed
 from .policy.base import range_of
 from .regression.nystrom import batches
 from .regression.scaling import soften
-from .storage import State, StoredEstimator
+from .storage import State, StoredEstimator, stored
 from .validation import Array
 
 
@@ -131,6 +130,18 @@ class NeighborPolicy(policy.NeighborPolicy):
         return q + self._state_values(self._features(X, states))[:, None], keys
 
 
+# Format 3.
+
+
+def _round(view: State, q: Any, informed: bool, settled: bool, **_: Any) -> Round:
+    """Return an agent's round, numbered so that the next one fits a new metric."""
+    return Round(-1, view["metric"], view["transformer"], q, informed, settled)
+
+
+stored("view")(lambda **fields: fields)  # type: ignore[type-var]
+stored("round")(_round)  # type: ignore[type-var]
+
+
 def upgrade(estimator: StoredEstimator, found: int, state: State) -> State:
     """Return today's state for an estimator that was pickled in the format `found`."""
     if found < 3:
@@ -162,14 +173,14 @@ def _to_format_3(estimator: StoredEstimator, state: State) -> State:
 
 
 def _agent(state: State) -> State:
-    equal, learner = np.ones(state["n_features_in_"]), state.pop("_learner", None)
+    learner = state.pop("_learner", None)
     log = learner.log.read() if learner else None
-    view = View(state["metric_"], None, equal, equal, USUAL)
-    shares = getattr(state["metric_"], "feature_importances_", equal)
     informed = log is not None and not log.flat
     return {
         "_log": log,
-        "_round": Round(0, view, state.pop("_model"), shares, informed, True),
+        "_round": Round(
+            -1, state["metric_"], None, state.pop("_model"), informed, True
+        ),
         "_bounds": (-np.inf, np.inf),
         "_range": np.zeros((2, 1)),  # of no length, so nothing is far from it
     }

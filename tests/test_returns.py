@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from metricrl import FittedQ
 from metricrl.control.log import check_log
 from metricrl.control.returns import lambda_returns, q_targets, trace_of, value_bounds
-from metricrl.control.weights import CREDIT, with_causes
 
 quick = settings(max_examples=25, deadline=None, derandomize=True)
 seeds = st.integers(0, 10_000)
@@ -71,15 +70,6 @@ def test_a_trace_stops_at_a_time_limit_and_at_a_jump():
     cut = [False, True, False, False, False]
     log = check_log(states, [0] * 5, range(5), states + 1, [False] * 5, cut)
     assert list(log.last) == [False, True, True, False, True]
-
-
-def test_a_feature_is_credited_for_the_increments_that_it_explains():
-    rng = np.random.default_rng(0)
-    Z, following = rng.normal(size=(2, 2000, 20))
-    following[:, 0] = Z[:, 0] + 0.02 * Z[:, 1]  # a position and its velocity
-    shares = np.eye(20)[0]
-    owed = (with_causes(shares, Z, following, np.arange(2000) % 2) - shares) / CREDIT
-    assert owed[1] > 0.9 and np.delete(owed, 1).sum() < 0.001
 
 
 def test_a_doubted_action_is_passed_over_but_no_value_is_lowered():

@@ -29,13 +29,11 @@ def rounds(data, count, metric):
     return done
 
 
-def test_rounds_go_from_the_plain_metric_to_exact_zeros():
-    first, *between, final = rounds(one_step_log(), 4, QMetric())
-    assert first.view.metric.kind_ == "plain" and first.shares.argmax() == 0
-    assert all(each.view.theta.all() for each in between)
-    assert list(final.view.metric.get_support(indices=True)) == [0]
-    assert np.allclose(final.view.metric.theta_, final.view.theta)
-    assert final.values(np.full((1, 8), 0.5))[0] == pytest.approx([-0.5, 0.5], abs=0.1)
+def test_a_round_fits_the_metric_to_its_targets():
+    (first,) = rounds(one_step_log(), 1, QMetric())
+    assert first.metric.feature_importances_[0] > 0.9
+    assert first.metric.decision_importances_[0] > 0.9
+    assert first.values(np.full((1, 8), 0.5))[0] == pytest.approx([-0.5, 0.5], abs=0.1)
 
 
 def test_a_round_leaves_the_last_as_it_was():
@@ -46,11 +44,6 @@ def test_a_round_leaves_the_last_as_it_was():
         data, first, Plan(QMetric(), None, 0.9, False, 1), np.random.default_rng(1)
     )
     assert np.array_equal(first.values(data.states), before)
-
-
-def test_the_ridge_follows_the_noise():
-    quiet, loud = (rounds(one_step_log(noise), 2, None)[-1] for noise in (0, 3))
-    assert quiet.view.setting.ridge < 0.1 < loud.view.setting.ridge
 
 
 def explore(env, steps, q, longest=10):

@@ -42,8 +42,8 @@ SHORTEST_ROUND = 100  # steps: fewer would add too little to be worth a refit
 class FittedQ(GreedyPolicy):
     r"""Alternate between estimating Q and learning a metric from it.
 
-    Each round weighs the features by the slopes of the last round's Q, and under that
-    metric repeats a regression whose simplest form is
+    Every few rounds the metric is fitted to the targets of Q. Under that metric, each
+    round repeats a regression whose simplest form is
 
     .. math:: Q(x, a) \leftarrow r + \gamma\, (1 - \text{terminated}) \max_b Q(x', b)
 
@@ -55,11 +55,8 @@ class FittedQ(GreedyPolicy):
     Parameters
     ----------
     metric : transformer or None, default=None
-        Such as ``QMetric()``. None learns no metric, and only standardises. With the
-        objective "neighbors" or "slope" the weights are Q's slopes, and the last round
-        gives exactly 0 to the features that held-out steps can do without. A
-        projection, another objective or any other transformer is fitted to Q's targets
-        for a sample of the steps, every fourth round, and is given arrays.
+        Such as ``QMetric()``. It is fitted to the targets of a sample of the steps, and
+        is given arrays. None learns no metric, and only standardises.
     regressor : scikit-learn regressor or None, default=None
         Stands for Q, one clone for each action. None is kernel ridge regression.
     gamma : float, default=0.99
@@ -143,7 +140,7 @@ class FittedQ(GreedyPolicy):
 
         def refit(final: bool) -> Round:
             learned = learn_round(log.read(), last, plan, rng, final)
-            history.append({"step": len(log), "metric": learned.view.metric})
+            history.append({"step": len(log), "metric": learned.metric})
             return learned
 
         def keep(learned: Round) -> None:
@@ -219,7 +216,7 @@ class FittedQ(GreedyPolicy):
             history: list[dict[str, object]] = []
             for left in range(OFFLINE_ROUNDS, 0, -1):
                 last = learn_round(log, last, plan, rng, final=left == 1)
-                history.append({"step": len(table), "metric": last.view.metric})
+                history.append({"step": len(table), "metric": last.metric})
             assert last is not None
             self._keep(log, last, seed, history, [], None)
             named = hasattr(self, "feature_names_in_")
@@ -312,7 +309,7 @@ class FittedQ(GreedyPolicy):
     ) -> None:
         """Become the agent that has learned all this."""
         self._log, self._round, self._seed, self._space = log, last, seed, space
-        self.metric_ = last.view.metric
+        self.metric_ = last.metric
         self.history_, self.learning_curve_ = history, curve
         self.actions_, self.n_steps_ = log.labels, len(log.actions)
         self.n_features_in_ = log.states.shape[1]
