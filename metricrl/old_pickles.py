@@ -133,9 +133,9 @@ class NeighborPolicy(policy.NeighborPolicy):
 # Format 3.
 
 
-def _round(view: State, q: Any, informed: bool, settled: bool, **_: Any) -> Round:
+def _round(view: State, q: Any, settled: bool, **_: Any) -> Round:
     """Return an agent's round, numbered so that the next one fits a new metric."""
-    return Round(-1, view["metric"], view["transformer"], q, informed, settled)
+    return Round(-1, 0, view["metric"], view["transformer"], q, np.inf, settled)
 
 
 stored("view")(lambda **fields: fields)  # type: ignore[type-var]
@@ -175,11 +175,10 @@ def _to_format_3(estimator: StoredEstimator, state: State) -> State:
 def _agent(state: State) -> State:
     learner = state.pop("_learner", None)
     log = learner.log.read() if learner else None
-    informed = log is not None and not log.flat
     return {
         "_log": log,
         "_round": Round(
-            -1, state["metric_"], None, state.pop("_model"), informed, True
+            -1, 0, state["metric_"], None, state.pop("_model"), np.inf, True
         ),
         "_bounds": (-np.inf, np.inf),
         "_range": np.zeros((2, 1)),  # of no length, so nothing is far from it

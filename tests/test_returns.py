@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from metricrl import FittedQ
 from metricrl.control.log import check_log
-from metricrl.control.returns import lambda_returns, q_targets, trace_of, value_bounds
+from metricrl.control.returns import lambda_returns, q_targets
+from metricrl.evaluation.fitted_q import value_bounds
 
 quick = settings(max_examples=25, deadline=None, derandomize=True)
 seeds = st.integers(0, 10_000)
@@ -50,13 +51,13 @@ def test_the_optimal_q_is_a_fixed_point_within_the_bounds(seed):
     exact = dynamic_programming(cell, action, reward, after, ended, 0.9)
     data = check_log(cell[:, None], action, reward, after[:, None], ended, None)
     q = exact[data.states[:, 0]]
-    assert np.allclose(q_targets(q, data, 0.9), exact[cell, action])
-    low, high = value_bounds(reward, ended, 0.9)
+    assert np.allclose(q_targets(q, data, 0.9, 1e-9)[0], exact[cell, action])
+    low, high = value_bounds(reward, 0.9 * ~ended)
     assert low <= exact[:-1].min() and exact[:-1].max() <= high + 1e-9
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize(("n", "shrinkage"), [(600, 0.4), (30_000, 0.05)])
+@pytest.mark.parametrize(("n", "shrinkage"), [(3000, 0.4), (30_000, 0.05)])
 def test_with_evidence_a_slippery_chain_nears_dynamic_programming(seed, n, shrinkage):
     cell, action, reward, after, ended = random_walk(seed, slip=0.3, n=n)
     exact = dynamic_programming(cell, action, reward, after, ended, 0.9)
@@ -75,17 +76,5 @@ def test_a_trace_stops_at_a_time_limit_and_at_a_jump():
 def test_a_doubted_action_is_passed_over_but_no_value_is_lowered():
     data = check_log(np.zeros((2, 1)), [0, 1], [0, 9], np.zeros((2, 1)), [0, 0], [1, 1])
     q = np.array([[4.0, 6.0]])
-    assert list(q_targets(q, data, 0.5, np.array([1, 2]))) == [3, 12]
-    assert list(q_targets(q, data, 0.5, np.array([1, 4]))) == [2, 11]
-
-
-def test_the_trace_fades_as_new_states_stop_turning_up():
-    def trace(cells):
-        n, cells = len(cells) - 1, np.array(cells)[:, None]
-        return trace_of(
-            check_log(cells[:-1], [0] * n, range(n), cells[1:], [0] * n, None)
-        )
-
-    assert trace(range(101)) == pytest.approx(0.8, abs=0.01)
-    assert trace([1] + [0] * 100) == pytest.approx(0.4)
-    assert trace([0, 1] * 50) == 0
+    assert list(q_targets(q, data, 0.5, 0, np.array([1, 2]))[0]) == [3, 12]
+    assert list(q_targets(q, data, 0.5, 0, np.array([1, 4]))[0]) == [2, 11]

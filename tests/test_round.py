@@ -1,5 +1,7 @@
 """A round of learning, and the explorer, each alone."""
 
+from types import SimpleNamespace
+
 import gymnasium
 import numpy as np
 import pytest
@@ -24,8 +26,8 @@ def rounds(data, count, metric):
         np.random.default_rng(0),
         [],
     )
-    for left in range(count, 0, -1):
-        done.append(learn_round(data, done[-1] if done else None, plan, rng, left == 1))
+    for _ in range(count):
+        done.append(learn_round(data, done[-1] if done else None, plan, rng))
     return done
 
 
@@ -46,16 +48,19 @@ def test_a_round_leaves_the_last_as_it_was():
     assert np.array_equal(first.values(data.states), before)
 
 
-def explore(env, steps, q, longest=10):
-    log, curve = Replay(np.arange(-1, 2), float), []
-    explorer = Explorer(env, log, curve, longest, np.random.default_rng(0))
+def explore(env, steps, policy, longest=10):
+    log = Replay(np.arange(-1, 2), float)
+    explorer = Explorer(env, log, longest, np.random.default_rng(0))
     for part in (steps // 2 + 1, steps // 2 - 1):  # an episode spans the two
-        explorer.run(part, q)
-    return log.read(), curve
+        explorer.run(part, policy)
+    return log.read(), explorer.curve
 
 
-def right(states):
-    return np.array([[0, 0, 1.0]])
+def always(action, number=0):
+    return SimpleNamespace(number=number, values=lambda X: np.eye(3)[[action]])
+
+
+right = always(2)
 
 
 def test_every_other_episode_is_greedy():

@@ -1,6 +1,7 @@
 """FittedQ: learn the metric and the Q-values together."""
 
 import warnings
+from collections.abc import Sequence
 from copy import copy
 from math import ceil
 from numbers import Real
@@ -13,9 +14,10 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
+from ..evaluation.fitted_q import value_bounds
 from ..metric import QMetric
 from ..metric.base import LearnedMetric
-from ..metric.routing import Regressor, Transformer, check_metric, with_weight
+from ..metric.routing import Regressor, Transformer, check_metric, embed, with_weight
 from ..policy.base import GreedyPolicy, range_of, warn_if_far
 from ..regression.log import hash_rows
 from ..validation import (
@@ -30,13 +32,14 @@ from ..validation import (
     note_columns,
 )
 from .exploration import Explorer, Outcome
-from .log import Replay, Transitions, check_log, check_table, warn_if_uninformative
-from .returns import value_bounds, within_bounds
+from .log import Replay, Transitions, check_log, check_table, warn_if_misleading
+from .returns import within_bounds
 from .round import Plan, Round, learn_round
 from .spaces import check_env, check_key_order, flatten, key_order
 
-ROUNDS, OFFLINE_ROUNDS = 30, 10  # each refits the whole log, so they are few
+ROUNDS, OFFLINE_ROUNDS = 25, 4  # each refits the whole log, so they are few
 SHORTEST_ROUND = 100  # steps: fewer would add too little to be worth a refit
+TRIALS = 0.15  # the share of rounds, at the end, that only try the best policies again
 
 
 class FittedQ(GreedyPolicy):
@@ -84,6 +87,8 @@ class FittedQ(GreedyPolicy):
         The number of transitions that were taken or given.
     """
 
+    history_: list[dict[str, object]]
+    learning_curve_: list[Outcome]
     _log: Transitions | None = None
     _round: Round | None = None
     _space: gymnasium.Space | None = None  # of the observations, after `learn`
@@ -126,50 +131,43 @@ class FittedQ(GreedyPolicy):
         self
         """
         budget = check_count(total_steps, "total_steps")
-        fitted = hasattr(self, "actions_")
-        resume = fitted and self.warm_start
+        resume = hasattr(self, "actions_") and self.warm_start
+        spare = hasattr(self, "actions_") and not resume  # should this run fail
         log = self._replay_for(env, budget, resume)
         seed = self._seed if resume else draw_seed(self.random_state)
         rng, end = np.random.default_rng([seed, len(log)]), len(log) + budget
-        length = max(end / ROUNDS, min(SHORTEST_ROUND, end))
-        plan = self._plan(cautious=False, rounds=round(end / length))
-        last = self._round if resume else None
-        history = list(self.history_) if resume else []
-        curve = list(self.learning_curve_) if resume else []
-        explorer = Explorer(env, log, curve, max(end // 40, 10), rng)
-
-        def refit(final: bool) -> Round:
-            learned = learn_round(log.read(), last, plan, rng, final)
-            history.append({"step": len(log), "metric": learned.metric})
-            return learned
-
-        def keep(learned: Round) -> None:
-            self._keep(log.read(), learned, seed, history, curve, env.observation_space)
-
+        plan = self._plan(False, int(np.clip(end // SHORTEST_ROUND, 1, ROUNDS)))
+        explorer = Explorer(env, log, max(end // 40, 10), rng)
+        rounds = [self._round] if resume and self._round else []
         try:
-            with tqdm(total=budget, unit="step", disable=not self.verbose) as bar:
-                for left in range(ceil(budget / length - 1e-9), 0, -1):
-                    steps = (end - len(log)) // left
-                    explorer.run(steps, last.values if last and last.informed else None)
-                    if left == 1 or not log.read().flat:
-                        last = refit(final=left == 1)
-                    bar.update(steps)
+            self._alternate(explorer, rounds, plan, budget)
         except BaseException as error:
-            spared = fitted and not resume
-            if len(log) and not spared:
-                keep(last or refit(final=True))
+            if len(log) and not spare:
+                self._keep_run(explorer, rounds, plan, seed, resume)
             if not (isinstance(error, KeyboardInterrupt) and len(log)):
                 raise
-            kept = " The earlier fit is kept." if spared else ""
+            kept = " The earlier fit is kept." if spare else ""
             warnings.warn(f"Interrupted after {len(log)} steps.{kept}", stacklevel=2)
-            return self
-        assert last is not None
-        if not resume:  # nothing of an earlier table's names holds
-            self.__dict__.pop("feature_names_in_", None)
-            self._columns: list[object] = []
-        keep(last)
-        self._warn(offline=False)
+        else:
+            self._keep_run(explorer, rounds, plan, seed, resume)
+            self._warn(offline=False)
         return self
+
+    def _alternate(
+        self, explorer: Explorer, rounds: list[Round], plan: Plan, budget: int
+    ) -> None:
+        """Act and refit in turn, adding to `rounds`. Then try the best ones again."""
+        log, end = explorer.log, len(explorer.log) + budget
+        with tqdm(total=budget, unit="step", disable=not self.verbose) as bar:
+            for left in range(ceil(plan.rounds * budget / end), 0, -1):
+                steps, last = (end - len(log)) // left, rounds[-1] if rounds else None
+                if left <= ceil(TRIALS * plan.rounds) and len(explorer.returns) > 1:
+                    explorer.compare(steps, rounds)
+                else:
+                    explorer.run(steps, last)
+                    if not (data := log.read()).flat or left == 1:
+                        rounds.append(learn_round(data, last, plan, explorer.rng))
+                bar.update(steps)
 
     def fit(
         self,
@@ -211,17 +209,15 @@ class FittedQ(GreedyPolicy):
             note_columns(self, states)
             check_same_columns(states, next_states)
             log = check_log(table, actions, rewards, next_states, terminated, truncated)
-            plan, seed = self._plan(True, OFFLINE_ROUNDS), draw_seed(self.random_state)
-            rng, last = np.random.default_rng(seed), None
-            history: list[dict[str, object]] = []
-            for left in range(OFFLINE_ROUNDS, 0, -1):
-                last = learn_round(log, last, plan, rng, final=left == 1)
-                history.append({"step": len(table), "metric": last.metric})
-            assert last is not None
-            self._keep(log, last, seed, history, [], None)
-            named = hasattr(self, "feature_names_in_")
-            if named and isinstance(self.metric_, LearnedMetric):
-                self.metric_.feature_names_in_ = self.feature_names_in_
+            plan = self._plan(True, OFFLINE_ROUNDS)
+            seed = draw_seed(self.random_state)
+            rng = np.random.default_rng(seed)
+            rounds = [learn_round(log, None, plan, rng)]
+            while len(rounds) < plan.rounds:
+                rounds.append(learn_round(log, rounds[-1], plan, rng))
+            self.history_, self.learning_curve_, self._space = [], [], None
+            self._keep(log, rounds, rounds[-1], seed)
+            self._name_features(getattr(self, "feature_names_in_", ()))
             self._warn(offline=True)
         return self
 
@@ -283,7 +279,7 @@ class FittedQ(GreedyPolicy):
         log.extend(data)
         return log
 
-    def _plan(self, cautious: bool, rounds: int) -> Plan:
+    def _plan(self, offline: bool, rounds: int) -> Plan:
         """Check the options, and gather them for the rounds."""
         check_metric(self.metric)
         if isinstance(self.metric, QMetric):  # now, and not after a round of steps
@@ -296,32 +292,56 @@ class FittedQ(GreedyPolicy):
             raise ValueError(
                 f"gamma must be at least 0 and below 1; got {self.gamma!r}."
             )
-        return Plan(self.metric, self.regressor, float(self.gamma), cautious, rounds)
+        return Plan(self.metric, self.regressor, float(self.gamma), offline, rounds)
+
+    def _keep_run(
+        self,
+        explorer: Explorer,
+        rounds: list[Round],
+        plan: Plan,
+        seed: int,
+        resume: bool,
+    ) -> None:
+        """Become the round that has played best, or the last if none was compared."""
+        data = explorer.log.read()
+        rounds = rounds or [learn_round(data, None, plan, explorer.rng)]
+        best = explorer.best(rounds, caution=1)
+        if not resume:  # nothing of an earlier fit holds
+            self.__dict__.pop("feature_names_in_", None)
+            self._columns: list[object] = []
+            self.history_, self.learning_curve_ = [], []
+        self.learning_curve_ = self.learning_curve_ + explorer.curve
+        self._space = explorer.space
+        self._keep(data, rounds[resume:], best, seed)
+        if isinstance(self.metric_, LearnedMetric):
+            self.metric_.observation_keys_ = key_order(explorer.space)
+        if explorer.env.has_wrapper_attr("feature_names"):
+            self._name_features(explorer.env.get_wrapper_attr("feature_names"))
 
     def _keep(
-        self,
-        log: Transitions,
-        last: Round,
-        seed: int,
-        history: list[dict[str, object]],
-        curve: list[Outcome],
-        space: gymnasium.Space | None,
+        self, log: Transitions, rounds: list[Round], best: Round, seed: int
     ) -> None:
-        """Become the agent that has learned all this."""
-        self._log, self._round, self._seed, self._space = log, last, seed, space
-        self.metric_ = last.metric
-        self.history_, self.learning_curve_ = history, curve
+        """Take the policy of the `best` round, and add some rounds to the history."""
+        self._log, self._round, self._seed = log, best, seed
+        history = [{"step": each.steps, "metric": each.metric} for each in rounds]
+        self.metric_, self.history_ = best.metric, self.history_ + history
         self.actions_, self.n_steps_ = log.labels, len(log.actions)
         self.n_features_in_ = log.states.shape[1]
-        self._bounds = value_bounds(log.rewards, log.terminated, float(self.gamma))
+        self._bounds = value_bounds(log.rewards, float(self.gamma) * ~log.terminated)
         self._q_size = max(map(abs, self._bounds))
         self._range = with_weight(self.metric_, range_of(log.states))
-        if isinstance(self.metric_, LearnedMetric) and space is not None:
-            self.metric_.observation_keys_ = key_order(space)
+
+    def _name_features(self, names: Sequence[str]) -> None:
+        """Give our own metric the names of the features, if there is one for each."""
+        if (
+            isinstance(self.metric_, LearnedMetric)
+            and len(names) == self.n_features_in_
+        ):
+            self.metric_.feature_names_in_ = np.array(names, object)
 
     def _warn(self, offline: bool) -> None:
         """Say so if what was learned cannot be trusted."""
-        warn_if_uninformative(self._logged(), offline, self._seed)
+        warn_if_misleading(self._logged(), offline, self._seed)
         if self._round and not self._round.settled:
             warnings.warn(
                 "Q had not settled when the sweeps ran out. More steps or a smaller "
@@ -330,13 +350,24 @@ class FittedQ(GreedyPolicy):
                 stacklevel=3,
             )
 
+    def _states(self, X: ArrayLike, fitting: bool = False) -> Array:
+        """Check states, which may be a stack of the images that `act` takes."""
+        shape = np.shape(X)
+        if len(shape) > 2 and (self._space is None or shape[1:] == self._space.shape):
+            X = np.reshape(X, (shape[0], -1))
+        return super()._states(X, fitting)
+
     def _estimate(
         self, X: ArrayLike, states: Array, cautious: bool
     ) -> tuple[Array, Array]:
-        assert self._round is not None
-        seen = with_weight(self.metric_, states)
+        learned, seen = self._round, with_weight(self.metric_, states)
+        assert learned is not None
         warn_if_far(seen, self._range)
-        q = self._round.values(states, cautious and self._space is None)
+        if cautious or learned.forecast is None:
+            q = learned.values(states, cautious and self._space is None)
+        else:
+            chosen = learned.values(states, cautious=True).argmax(axis=1)
+            q = learned.forecast(embed(learned.transformer, states, states), chosen)
         if not cautious:
             q = within_bounds(q, *self._bounds)
         return q, hash_rows(seen, self._seed)

@@ -1,43 +1,52 @@
-"""Act in an environment, and log every step.
+"""Act in an environment, log every step, and note how each round's policy fares."""
 
-An exploring episode departs from the best action in two ways. Now and then it holds a
-random action for a random time, as dithering goes nowhere in a system with inertia. And
-it adds a bonus to each action's Q, which shrinks as a state tries that action. One part
-is the episode's own random taste, which can lead out of a safe, poor habit. The other
-grows with the state's visits, so an action that once looked bad is still tried.
-"""
-
-from collections import Counter
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from typing import TypedDict
 
 import gymnasium
 import numpy as np
 
-from ..regression.slopes import SLOPE_ROWS
 from ..validation import Array, draw_seed
 from .log import Replay
+from .round import Round
 from .spaces import check_finite, flatten
 
 EPSILON = 0.05  # the chance that a step of an exploring episode starts a random action
-LONGEST_HOLD = 64  # steps; the chance of a hold falls with the square of its length
 
 #: One row of a learning curve.
 Outcome = TypedDict("Outcome", {"step": int, "return": float, "greedy": bool})
 
 
-@dataclass
-class Episode:
-    """An episode that is under way."""
+def explore(
+    q: Array | None,
+    tried: Array,
+    noise: Array,
+    scale: float,
+    rng: np.random.Generator,
+    *,
+    epsilon: float = EPSILON,
+    hold: bool = True,
+    perturb: bool = True,
+    count: bool = True,
+) -> tuple[int, int]:
+    r"""Return an exploring action, and the number of steps for which to take it.
 
-    state: Array
-    greedy: bool
-    taste: Array  #: Standard normal, one for each action.
-    steps: int = 0
-    total: float = 0.0
-    action: int = 0
-    hold: int = 0  #: Further steps for which a random action is repeated.
+    With chance `epsilon`, or if there is no `q`, it is random. To `hold` it is to draw
+    its duration from a zeta distribution, as dithering goes nowhere in a system with
+    inertia. Otherwise it is the best by
+
+    .. math:: Q_a + (z_a + v \sqrt N) / \sqrt{1 + n_a},
+
+    where this state has `tried` action a for n of its N visits. The episode's own
+    `noise` z is there to `perturb` a safe but poor habit. The term that goes by `count`
+    returns to an action that once looked bad; v is the `scale` of the rewards. All
+    arrays have shape (n_actions,).
+    """
+    if q is None or rng.random() < epsilon:
+        return int(rng.integers(len(tried))), int(rng.zipf(2)) if hold else 1
+    bonus = perturb * noise + count * scale * np.sqrt(tried.sum())
+    return int(np.argmax(q + bonus / np.sqrt(1 + tried))), 1
 
 
 class Explorer:
@@ -48,79 +57,107 @@ class Explorer:
     """
 
     def __init__(
-        self,
-        env: gymnasium.Env,
-        log: Replay,
-        curve: list[Outcome],
-        longest: int,
-        rng: np.random.Generator,
+        self, env: gymnasium.Env, log: Replay, longest: int, rng: np.random.Generator
     ) -> None:
-        self.env, self.log, self.curve, self.rng = env, log, curve, rng
-        self.space = env.observation_space
+        self.env, self.log, self.rng, self.space = env, log, rng, env.observation_space
         self.longest = np.inf if has_time_limit(env) else longest
-        self.episode: Episode | None = None
+        self.curve: list[Outcome] = []
+        #: Of the greedy episodes, by the number of the round that played them.
+        self.returns: dict[int, list[float]] = defaultdict(list)
         self.tried: Counter[tuple[int, int]] = Counter()  # by state and action
-        self.q_scale = self.reward_scale = 0.0  # the units of the bonus's two parts
+        self.q_scale = self.reward_scale = 0.0  # the units of the two bonuses
+        self.steps: Iterator[None] = iter(())  # of the episode that is under way
 
-    def run(self, steps: int, q: Callable[[Array], Array] | None) -> None:
-        """Take steps. Every other episode is greedy in Q; with no Q, all are random."""
-        if q is not None and len(self.log):
-            data = self.log.read()
-            some = data.states[self.rng.choice(data.before, SLOPE_ROWS)]
-            self.q_scale = np.median(q(some).std(axis=1))
+    def run(self, steps: int, policy: Round | None) -> None:
+        """Take steps. Every other episode is greedy, once the log is not `flat`."""
+        self.policy, end = None, len(self.log) + steps
+        if policy and not (data := self.log.read()).flat:
+            self.policy = policy
+            some = data.states[self.rng.choice(data.before, steps)]
+            self.q_scale = np.median(policy.values(some).std(axis=1))
             self.reward_scale = data.rewards.std()
-        for _ in range(steps):
-            if self.episode is None:
-                seen = self.env.reset(seed=draw_seed(self.rng))[0]
-                greedy = q is not None and len(self.curve) % 2 == 1
-                taste = self.rng.normal(size=len(self.log.labels))
-                state = check_finite(flatten(self.space, seen))
-                self.episode = Episode(state, greedy, taste)
-            self.choose(self.episode, q)
-            if self.step(self.episode):
-                cut = self.episode.steps >= self.longest
-                if cut and q is None and self.log.read().flat:
-                    self.longest *= 2  # nothing has happened yet, so wait longer
-                self.episode = None
+        while len(self.log) < end:
+            if next(self.steps, "over"):
+                self.steps = self.episode(self.policy if len(self.curve) % 2 else None)
 
-    def choose(self, episode: Episode, q: Callable[[Array], Array] | None) -> None:
-        """Set the episode's next action: held, newly random, or the best."""
-        row, actions = self.log.number(episode.state), range(len(self.log.labels))
-        if episode.hold:
-            episode.hold -= 1
-        elif q is None or (not episode.greedy and self.rng.random() < EPSILON):
-            episode.action = int(self.rng.integers(len(actions)))
-            episode.hold = min(self.rng.zipf(2), LONGEST_HOLD) - 1
-        else:
-            worth = q(episode.state[None])[0]
-            if not episode.greedy:
-                tried = np.array([self.tried[row, action] for action in actions])
-                neglect = self.reward_scale * np.sqrt(tried.sum())
-                bonus = self.q_scale * episode.taste + neglect
-                worth = worth + bonus / np.sqrt(1 + tried)
-            episode.action = int(worth.argmax())
-        self.tried[row, episode.action] += 1
+    def compare(self, steps: int, rounds: list[Round]) -> None:
+        """Take steps, giving each episode to the round that looks best, or is new."""
+        end = len(self.log) + steps
+        while len(self.log) < end:
+            if next(self.steps, "over"):
+                new = rounds[-1].number not in self.returns
+                self.steps = self.episode(rounds[-1] if new else self.best(rounds, 0))
 
-    def step(self, episode: Episode) -> bool:
-        """Take that action and log the step. Say whether the episode is over."""
-        label = int(self.log.labels[episode.action])
-        seen, reward, terminated, truncated, _ = self.env.step(label)
-        rewards = np.ravel(np.asarray(reward, float))
-        if len(rewards) != 1 or not np.isfinite(rewards[0]):
-            raise ValueError(f"The environment gave a reward of {reward}.")
+    def best(self, rounds: list[Round], caution: float) -> Round:
+        """Return the round whose mean return, less `caution` standard errors, is best.
+
+        The variance of a return is pooled over the rounds. A tie goes to the later one,
+        and so does the choice if fewer than two have played.
+        """
+        if len(self.returns) < 2:
+            return rounds[-1]
+        played = [each for each in reversed(rounds) if each.number in self.returns]
+        returns = [self.returns[each.number] for each in played]
+        n, means, spread = np.transpose(
+            [(len(r), np.mean(r), np.var(r)) for r in returns]
+        )
+        variance = n @ spread / max(n.sum() - len(n), 1)
+        return played[np.argmax(means - caution * np.sqrt(variance / n))]
+
+    def episode(self, greedy: Round | None) -> Iterator[None]:
+        """Play one episode, and pause after each step.
+
+        A `greedy` round plays all of it, so the return is its own. Without one, the
+        episode explores around whichever policy is the latest.
+        """
+        seen = self.env.reset(seed=draw_seed(self.rng))[0]
+        state = check_finite(flatten(self.space, seen))
+        actions, noise = (
+            range(len(self.log.labels)),
+            self.rng.normal(size=len(self.log.labels)),
+        )
+        began, total, held, over = len(self.log), 0.0, 0, False
+        while not over:
+            row = self.log.number(state)
+            if greedy:
+                action = int(greedy.values(state[None]).argmax())
+            elif held > 1:
+                held -= 1
+            else:
+                q = self.policy.values(state[None])[0] if self.policy else None
+                tried = np.array([self.tried[row, a] for a in actions])
+                bonus = self.q_scale * noise, self.reward_scale
+                action, held = explore(q, tried, *bonus, self.rng)
+            self.tried[row, action] += 1
+            cut = len(self.log) + 1 - began >= self.longest
+            state, reward, over = self.step(state, action, cut)
+            total += reward
+            if over:
+                step = len(self.log)
+                self.curve.append(
+                    {"step": step, "return": total, "greedy": bool(greedy)}
+                )
+                if greedy:
+                    self.returns[greedy.number].append(total)
+            if cut and not self.policy and self.log.read().flat:
+                self.longest *= 2  # nothing has happened yet, so wait longer
+            yield
+
+    def step(self, state: Array, action: int, cut: bool) -> tuple[Array, float, bool]:
+        """Take and log a step. Return the next state, the reward, and if it is over."""
+        seen, paid, terminated, truncated, _ = self.env.step(
+            int(self.log.labels[action])
+        )
+        reward = np.ravel(np.asarray(paid, float))
+        if len(reward) != 1 or not np.isfinite(reward[0]):
+            raise ValueError(f"The environment gave a reward of {paid}.")
         following = flatten(self.space, seen)
         if terminated and not np.isfinite(following).all():  # it is never used
-            following = episode.state
-        episode.steps += 1
-        episode.total += rewards.item()
-        over = bool(terminated or truncated or episode.steps >= self.longest)
-        outcome = rewards.item(), check_finite(following), bool(terminated), over
-        self.log.add(episode.state, episode.action, *outcome)
-        episode.state = following
-        if over:
-            step, total = len(self.log), episode.total
-            self.curve.append({"step": step, "return": total, "greedy": episode.greedy})
-        return over
+            following = state
+        over = bool(terminated or truncated or cut)
+        outcome = reward.item(), check_finite(following), bool(terminated), over
+        self.log.add(state, action, *outcome)
+        return following, reward.item(), over
 
 
 def has_time_limit(env: gymnasium.Env) -> bool:

@@ -2,6 +2,7 @@
 
 import warnings
 from array import array
+from math import isqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -34,6 +35,17 @@ class Transitions(NamedTuple):
         """Whether every way of acting has earned the same return."""
         ending_matters = self.terminated.any() and self.rewards.any()
         return not (np.ptp(self.rewards) or ending_matters)
+
+    @property
+    def stretches(self) -> Array:
+        """Number the runs of at most sqrt(n) steps in a row, whose targets overlap."""
+        n = len(self.last)
+        return np.cumsum(np.roll(self.last, 1) | (np.arange(n) % isqrt(n) == 0)) - 1
+
+    def take(self, kept: Array) -> "Transitions":
+        """Return the steps that a mask, (n,), keeps, with all the states."""
+        steps = self._replace(last=self.last | ~np.roll(kept, -1))[2:]
+        return Transitions(self.labels, self.states, *(each[kept] for each in steps))
 
 
 class Replay:
@@ -127,11 +139,20 @@ def check_log(
     return log.read()
 
 
-def warn_if_uninformative(data: Transitions, offline: bool, seed: int) -> None:
-    """Warn if no learner could tell from this log which action is better."""
+def warn_if_misleading(data: Transitions, offline: bool, seed: int) -> None:
+    """Warn of a log that compares no actions, or that has rows which are no steps."""
+    ends = np.flatnonzero(data.terminated[:-1])
+    resets = (data.before[ends + 1] == data.after[ends]) & ~data.terminated[ends + 1]
+    if offline and np.sum(resets & (data.rewards[ends + 1] == 0)) > len(ends) / 2:
+        warnings.warn(
+            "After an episode ends, the next row starts from its last state and pays "
+            "0. If those are the rows that a vector environment's autoreset adds, they "
+            "are no real steps and mislead Q: leave them out.",
+            stacklevel=4,
+        )
     if data.flat:
         cause = "every way of acting in it earns the same return"
-    elif offline and _predictability(data, seed) >= PREDICTABLE:
+    elif offline and _predictable(data, seed):
         cause = "each kind of state nearly always got the same action"
     else:
         return
@@ -142,13 +163,15 @@ def warn_if_uninformative(data: Transitions, offline: bool, seed: int) -> None:
     )
 
 
-def _predictability(data: Transitions, seed: int) -> float:
-    """Return how often a step's action can be guessed from its state."""
+def _predictable(data: Transitions, seed: int) -> bool:
+    """Say whether the state gives the action away, and not just its being common."""
     steps = np.random.default_rng(seed).permutation(len(data.actions))[:8000]
     if len(steps) < 100:  # too few to say
-        return 0.0
+        return False
     X, y = data.states[data.before[steps]].astype(float), data.actions[steps]
     X = (X - X[0]) / np.where(np.ptp(X, axis=0), np.ptp(X, axis=0), 1)
     forest = RandomForestClassifier(20, max_depth=12, random_state=seed % 2**32)
     with FILTERS:
-        return forest.fit(X[::2], y[::2]).score(X[1::2], y[1::2])
+        right = forest.fit(X[::2], y[::2]).score(X[1::2], y[1::2])
+    commonest = np.bincount(y).max() / len(y)
+    return right >= max(PREDICTABLE, (1 + commonest) / 2)

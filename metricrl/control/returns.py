@@ -3,24 +3,12 @@
 import numpy as np
 from scipy.linalg import lapack
 
+from ..evaluation.fitted_q import value_bounds
 from ..validation import Array
 from .log import Transitions
 
 TRACE = 0.8  # lambda: a target leans on about five real rewards, and less on Q
-NOVEL = 0.01  # the share of new states at which half of that is left
-TOLERANCE = 8.0  # an action this many errors of Q below the best cuts the trace
-
-
-def value_bounds(
-    rewards: Array, terminated: Array, gamma: float
-) -> tuple[float, float]:
-    r"""Return the least and the greatest return that rewards, (n,), can add up to.
-
-    A return is a weighted mean of :math:`r / (1 - \gamma)` for the steps that go on,
-    and of :math:`r` for one that terminates.
-    """
-    worth = np.where(terminated, rewards, rewards / (1 - gamma))
-    return float(worth.min()), float(worth.max())
+TOLERANCE = 8.0  # an action this many standard errors below the best cuts the trace
 
 
 def within_bounds(q: Array, low: float, high: float) -> Array:
@@ -56,42 +44,35 @@ def first_guess(data: Transitions, gamma: float) -> Array:
     return np.tile(usual + usual.max() * gamma / (1 - gamma), (len(data.states), 1))
 
 
-def trace_of(data: Transitions) -> float:
-    r"""Return the trace, given the share u of steps that began in a state seen once.
-
-    It is :math:`\lambda u / (u + 0.01)`. Real rewards guard against Q's errors in new
-    states. Where none turns up any more, as in a table, they would add only their bias.
-    """
-    novel = np.mean(np.bincount(data.before)[data.before] == 1)
-    return TRACE * novel / (novel + NOVEL)
-
-
-def horizon(data: Transitions, gamma: float) -> float:
-    """Return the number of sweeps that shrink the error of Q about e times."""
-    return (1 - gamma * trace_of(data) * np.mean(~data.last)) / (1 - gamma)
-
-
 def q_targets(
-    q: Array, data: Transitions, gamma: float, doubt: Array | float = 0.0
-) -> Array:
-    r"""Return a target for each step, (n,), from Q at the log's states, (u, n_actions).
+    q: Array,
+    data: Transitions,
+    gamma: float,
+    error: float,
+    margin: Array | float = 0.0,
+    *,
+    trace: float = TRACE,
+    tolerance: float = TOLERANCE,
+    clip: bool = True,
+) -> tuple[Array, Array]:
+    r"""Return each step's target and trace, (n,), from Q at the states, (u, n_actions).
 
-    They are Peng's :math:`Q(\lambda)` returns, which follow the logged actions. A state
-    is worth the Q of the action that is best once its `doubt` is taken off. The trace
-    fades where the next action falls short of that by a gap g that is large beside the
-    spread s of Q's one-step errors, by the factor :math:`\exp(-(g / 8s)^2)`. Only a
-    shortfall below the median value counts. Otherwise a Q that is far too hopeful would
-    cut off the very rewards that could correct it.
+    A state is worth the Q of the action that is best once its `margin` is taken off;
+    with `clip`, no more or less than the rewards allow. If the action that the log took
+    next falls short of that one by g, the trace is
+
+    .. math:: c = \lambda \exp\big(-(g / k s)^2\big),
+
+    with k the `tolerance` and s the standard `error` of Q. While s is large these are
+    Peng's returns, which follow the log whatever it did. As evidence shrinks s they
+    become Watkins's, which follow only the best actions, and have the best policy's Q
+    as their fixed point.
     """
-    best = q[np.arange(len(q)), (q - doubt).argmax(axis=1)]
-    taken = q[data.before, data.actions]
-    bounds = value_bounds(data.rewards, data.terminated, gamma)
-    values, discounts = np.clip(best, *bounds)[data.after], gamma * ~data.terminated
-    one_step = data.rewards + discounts * values
-    tolerated = TOLERANCE * np.std(one_step - taken)
-    if not tolerated:
-        return one_step
-    hoped = np.minimum(best[data.before], np.median(values))
-    fade = np.exp(-(((hoped - taken).clip(0) / tolerated) ** 2))
-    traces = trace_of(data) * ~data.last * np.roll(fade, -1)
-    return lambda_returns(data.rewards, discounts, values, traces)
+    best = q[np.arange(len(q)), (q - margin).argmax(axis=1)]
+    gaps = best[data.before] - q[data.before, data.actions]
+    discounts = gamma * ~data.terminated
+    if clip:
+        best = best.clip(*value_bounds(data.rewards, discounts))
+    fade = np.exp(-((gaps / (tolerance * error)) ** 2)) if error else 0 * gaps
+    traces = trace * ~data.last * np.roll(fade, -1)
+    return lambda_returns(data.rewards, discounts, best[data.after], traces), traces

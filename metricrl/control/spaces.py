@@ -73,8 +73,10 @@ def flatten(space: spaces.Space, observation: Any) -> Array:
     if isinstance(space, spaces.Tuple):
         parts = zip(space, observation, strict=True)
         return np.concatenate([flatten(*part) for part in parts])
+    if space.shape is None:
+        return np.asarray(spaces.flatten(space, observation))
     values = np.asarray(observation)
-    if space.shape is not None and values.shape != space.shape:
+    if values.shape != space.shape:
         raise ValueError(
             f"An observation has shape {values.shape}, but its space has shape "
             f"{space.shape}."

@@ -80,6 +80,11 @@ class AddDistractors(gymnasium.Wrapper, RecordConstructorArgs):
         self._rng = np.random.default_rng()
         self._z = np.zeros(n)
 
+    @gymnasium.Wrapper.np_random.setter  # type: ignore[attr-defined]
+    def np_random(self, rng: np.random.Generator) -> None:
+        """Give the environment a generator, and the distractors a child of it."""
+        self.env.np_random, self._rng = rng, rng.spawn(1)[0]
+
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Array, dict[str, Any]]:

@@ -1,0 +1,61 @@
+"""Fitted Q evaluation (Le, Voloshin and Yue, 2019): Q of a given policy, from a log."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import numpy as np
+
+from ..validation import Array
+
+Model = TypeVar("Model")
+
+
+def value_bounds(rewards: Array, discounts: Array) -> tuple[float, float]:
+    r"""Return the least and the greatest return that rewards, (n,), can add up to.
+
+    A return is a weighted mean of the :math:`r / (1 - \gamma)` of its steps, where the
+    discount, (n,), of a step that terminates is 0.
+    """
+    worth = rewards / (1 - discounts)
+    return float(worth.min()), float(worth.max())
+
+
+def evaluate_q(
+    fit: Callable[[Array], tuple[Model, Array, Array]],
+    rewards: Array,
+    discounts: Array,
+    after: Array,
+    chosen: Array,
+    targets: Array,
+    sweeps: int,
+) -> tuple[Model, Array]:
+    r"""Repeat :math:`Q(x, a) \leftarrow r + \gamma\, Q(x', \pi(x'))` until it settles.
+
+    Parameters
+    ----------
+    fit : callable
+        Such as ``Regression.fit``: from the targets of the n steps to a fitted model,
+        its Q at all u states, (u, n_actions), and margins, which are not used.
+    rewards, discounts, after : ndarray of shape (n,)
+        For each step: r, gamma or 0 if it terminated, and which state is x'.
+    chosen : ndarray of shape (u,)
+        The policy's action in each state, numbered from 0.
+    targets : ndarray of shape (n,)
+        A first guess.
+    sweeps : int
+        The most repeats. They end sooner once the drift that is still to come is under
+        a hundredth of the targets' standard deviation.
+
+    Returns
+    -------
+    The last model, and its Q at the states, (u, n_actions).
+    """
+    bounds = value_bounds(rewards, discounts)
+    for _ in range(sweeps):
+        model, q, _ = fit(targets)
+        values = q[after, chosen[after]].clip(*bounds)
+        before, targets = targets, rewards + discounts * values
+        drift = np.abs(targets - before).mean() / (1 - discounts.max())
+        if drift <= targets.std() / 100:
+            break
+    return model, q
