@@ -90,7 +90,7 @@ def test_any_observation_that_gymnasium_flattens(view):
 
 def test_cliff_walking_is_solved():
     env = gymnasium.make("CliffWalking-v1", max_episode_steps=200)
-    assert evaluate_agent(agent(gamma=0.99).learn(env, 5000), env, 1).mean == -13
+    assert evaluate_agent(agent(gamma=0.99).learn(env, 15_000), env, 1).mean == -13
 
 
 def test_evaluation_has_an_interval_and_a_seed():

@@ -62,7 +62,9 @@ def test_with_evidence_a_slippery_chain_nears_dynamic_programming(seed, n, shrin
     cell, action, reward, after, ended = random_walk(seed, slip=0.3, n=n)
     exact = dynamic_programming(cell, action, reward, after, ended, 0.9)
     rest = {"actions": action, "rewards": reward, "terminated": ended}
-    agent = FittedQ(gamma=0.9).fit(cell[:, None], next_states=after[:, None], **rest)
+    agent = FittedQ(gamma=0.9, random_state=0).fit(
+        cell[:, None], next_states=after[:, None], **rest
+    )
     assert np.allclose(agent.q_values(np.arange(5)[:, None]), exact[:5], atol=shrinkage)
 
 

@@ -87,7 +87,7 @@ class FittedQ(GreedyPolicy):
         The number of transitions that were taken or given.
     """
 
-    history_: list[dict[str, object]]
+    history_: list[dict[str, Any]]
     learning_curve_: list[Outcome]
     _log: Transitions | None = None
     _round: Round | None = None

@@ -14,7 +14,7 @@ from ..metric.base import LearnedMetric
 from ..metric.routing import Regressor, Transformer, embed, fit_metric, seeded_clone
 from ..policy.base import range_of
 from ..regression.log import Log
-from ..regression.model import Regression
+from ..regression.model import KernelQ, Regression
 from ..regression.nystrom import Setting
 from ..regression.scaling import per_unit, standardize
 from ..regression.tuning import Folds
@@ -24,8 +24,7 @@ from ..validation import Array, draw_seed
 from .log import Transitions
 from .returns import first_guess, q_targets
 
-#: From states, (n, d), and whether to take the margins off, to Q, (n, n_actions).
-Q: TypeAlias = Callable[[Array, bool], Array]
+Q: TypeAlias = "KernelQ | RegressorQ"
 #: From targets, (n,), to a fitted Q, and at the log's states its values and their
 #: margins: two standard errors.
 Fit: TypeAlias = Callable[[Array], tuple[Q, Array, Array]]

@@ -1,45 +1,33 @@
-"""FittedQ with each source of weights, on the tasks that it was developed on."""
+"""FittedQ with each metric, on the tasks that it was developed on."""
 
 import time
 import warnings
-from functools import partial
-from unittest import mock
 
 import numpy as np
 from control_protocol import BOXING, CLASSIC, MINATAR, curve, final_return, make
 from recorder import Benchmark, flags
 from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.feature_selection import SelectFromModel
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from metricrl import FittedQ, QMetric
-from metricrl.metric.targets import rebalance
-from metricrl.regression.slopes import slope_shares
 
 SEED = 173_205
 POLE, ACROBOT, CAR, LANDER = CLASSIC
 BREAKOUT, _, FREEWAY = MINATAR
 STEPS = {POLE: 20_000, ACROBOT: 10_000, CAR: 30_000, LANDER: 100_000}
 STEPS |= {BREAKOUT: 20_000, FREEWAY: 30_000, BOXING: 30_000}
-STATES = 256  # at which a rival source is shown Q; Eq. 2 costs their cube
 SHIFT = 2.0  # standard deviations that are added to every distractor, in a second test
 
 
-def by_objective(objective, q, X, scale):
-    metric = QMetric(objective, start="ranked", max_iter=20, random_state=0)
-    return metric.fit(X[:STATES], q(X[:STATES])).feature_importances_
-
-
-def by_trees(q, X, scale):
-    trees = ExtraTreesRegressor(30, max_features=0.3, random_state=0)
-    return trees.fit(X, rebalance(q(X))).feature_importances_
-
-
-# Each turns a round's Q into shares of the features. The rest of the agent is the same.
-SHARES = {
-    "Q metric": slope_shares,
-    "Eq. 2": partial(by_objective, "entropy"),
-    "alignment": partial(by_objective, "alignment"),
-    "tree importance": by_trees,
-    "no metric": slope_shares,  # which it ignores
+TREES = ExtraTreesRegressor(30, max_features=0.3)
+METRICS = {
+    "Q metric": QMetric(),
+    "Eq. 2": QMetric("entropy", start="ranked", max_iter=20),
+    "alignment": QMetric("alignment", start="ranked", max_iter=20),
+    "tree importance": make_pipeline(StandardScaler(), SelectFromModel(TREES)),
+    "no metric": None,
 }
 
 
@@ -50,10 +38,9 @@ def shifted(act):
 
 def train(world, agent, steps, seed, gamma=0.99):
     """Return the agent, and what every record notes of its learning."""
-    metric, began = None if agent == "no metric" else QMetric(), time.process_time()
-    learner = FittedQ(metric, gamma=gamma, random_state=seed)
-    source = mock.patch("metricrl.control.round.slope_shares", SHARES[agent])
-    with source, warnings.catch_warnings(record=True, action="always") as caught:
+    learner = FittedQ(METRICS[agent], gamma=gamma, random_state=seed)
+    began = time.process_time()
+    with warnings.catch_warnings(record=True, action="always") as caught:
         learner.learn(world, steps)
     if learner.n_steps_ < steps:
         raise KeyboardInterrupt  # learn() survives Ctrl-C, but a record must not
@@ -73,7 +60,7 @@ def trial(env, kind, agent, seed):
         row = {"final": final_return(learner.act, world, seed, episodes)} | row
         if env in CLASSIC:
             row["shifted"] = final_return(shifted(learner.act), world, seed)
-    if learner.metric_ is not None:
+    if isinstance(learner.metric_, QMetric):
         shares = learner.metric_.feature_importances_
         real = shares[:-96] if env in CLASSIC else shares.reshape(100, -1)[:, :-4]
         row["real_share"] = real.sum()
@@ -99,7 +86,7 @@ if __name__ == "__main__":
     if "control" in args.only:
         grids = [
             {"env": [LANDER, BREAKOUT], **noise, "agent": ["Q metric", "no metric"]},
-            {"env": [POLE, ACROBOT, CAR], **noise, "agent": list(SHARES)},
+            {"env": [POLE, ACROBOT, CAR], **noise, "agent": list(METRICS)},
         ]
         CONTROL.record(CONTROL.run(trial, grids, trials=args.trials, **options))
     if "weights" in args.only:
