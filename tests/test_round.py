@@ -8,7 +8,7 @@ import pytest
 from test_control import Slider
 
 from metricrl import QMetric
-from metricrl.control.exploration import Explorer
+from metricrl.control.exploration import Explorer, explore
 from metricrl.control.log import Replay, check_log
 from metricrl.control.round import Plan, learn_round
 
@@ -48,11 +48,11 @@ def test_a_round_leaves_the_last_as_it_was():
     assert np.array_equal(first.values(data.states), before)
 
 
-def explore(env, steps, policy, longest=10):
+def play(env, steps, policy, longest=10):
     log = Replay(np.arange(-1, 2), float)
     explorer = Explorer(env, log, longest, np.random.default_rng(0))
-    for part in (steps // 2 + 1, steps // 2 - 1):  # an episode spans the two
-        explorer.run(part, policy)
+    explorer.run(5, None)
+    explorer.run(steps - 5, policy)  # an episode spans the two
     return log.read(), explorer.curve
 
 
@@ -64,7 +64,7 @@ right = always(2)
 
 
 def test_every_other_episode_is_greedy():
-    data, curve = explore(Slider(), 2000, right)
+    data, curve = play(Slider(), 2000, right)
     assert [row["greedy"] for row in curve] == [False, True] * 100
     exploring, greedy = data.actions.reshape(100, 2, 10).transpose(1, 0, 2)
     assert (greedy == 2).all() and 0.01 < np.mean(exploring != 2) < 0.3
@@ -74,7 +74,7 @@ def test_every_other_episode_is_greedy():
 
 
 def test_with_no_q_actions_are_random_and_held():
-    data, curve = explore(Slider(), 4000, None, longest=200)
+    data, curve = play(Slider(), 4000, None, longest=200)
     assert not any(row["greedy"] for row in curve)
     assert (
         np.bincount(data.actions).min() > 800
@@ -83,19 +83,16 @@ def test_with_no_q_actions_are_random_and_held():
 
 
 def test_a_state_that_recurs_tries_what_it_has_neglected():
-    class Still(Slider):
-        def step(self, action):
-            return np.zeros((1, 1)), super().step(action)[1], False, False, {}
-
-    tried = [
-        np.mean(explore(env, 2000, right)[0].actions != 2)
-        for env in (Still(), Slider())
-    ]
-    assert tried[0] > 1.5 * tried[1]
+    q, rng = np.array([0, 0, 1.0]), np.random.default_rng(0)
+    for count, expected in (True, {0, 1, 2}), (False, {2}):
+        tried = np.zeros(3)
+        for _ in range(100):
+            tried[explore(q, tried, 0 * q, 0.2, rng, epsilon=0, count=count)[0]] += 1
+        assert set(np.flatnonzero(tried)) == expected and tried.argmax() == 2
 
 
 def test_a_time_limit_is_left_to_end_the_episodes():
     env = gymnasium.wrappers.RecordEpisodeStatistics(
         gymnasium.wrappers.TimeLimit(Slider(), 40)
     )
-    assert [row["step"] for row in explore(env, 100, right)[1]] == [40, 80]
+    assert [row["step"] for row in play(env, 100, right)[1]] == [40, 80]
