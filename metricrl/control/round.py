@@ -176,19 +176,15 @@ def sweep(
         # This many sweeps shrink the error of Q about e times.
         horizon = (1 - plan.gamma * traces.mean()) / (1 - plan.gamma)
         earlier, change = change, np.abs(targets - before).max()
+        drift = horizon * np.abs(targets - before).mean()
         former, policy = policy, q.argmax(axis=1)
         improving = plan.offline and change < earlier and (policy != former).any()
-        enough = (
-            done >= 3 + DECAY * horizon / plan.rounds
-            or horizon * change <= 1e-3 * targets.std()
-        )
-        if enough and not improving:
+        converged = plan.offline and drift <= targets.std() / 100
+        if not improving and (converged or done >= 3 + DECAY * horizon / plan.rounds):
             break
+    bounds = value_bounds(data.rewards, plan.gamma * ~data.terminated)
     best = q.max(axis=1)[data.before]
-    beyond = best - best.clip(
-        *value_bounds(data.rewards, plan.gamma * ~data.terminated)
-    )
-    drift = horizon * np.abs(targets - before).mean() + np.abs(beyond).mean()
+    drift += np.abs(best - best.clip(*bounds)).mean()
     return model, q, targets, drift <= targets.std() + 1e-6 * np.abs(targets).max()
 
 
