@@ -9,7 +9,7 @@ from . import old_pickles as _old_pickles  # noqa: F401  (registers their classe
 from .control import AddDistractors, FittedQ, evaluate_agent
 from .control.wrappers import LandmarkObservation, MetricObservation
 from .entropy import conditional_entropy, joint_entropy, renyi_entropy
-from .evaluation import compare_policies, estimate_value, value_scorer
+from .evaluation import compare_policies, compare_returns, estimate_value, value_scorer
 from .kernel import product_kernel
 from .landmarks import Landmarks
 from .metric import IncrementMetric, QMetric
@@ -28,6 +28,7 @@ __all__ = [
     "NeighborPolicy",
     "QMetric",
     "compare_policies",
+    "compare_returns",
     "conditional_entropy",
     "estimate_value",
     "evaluate_agent",

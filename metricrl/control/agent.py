@@ -19,6 +19,7 @@ from ..metric import QMetric
 from ..metric.base import LearnedMetric
 from ..metric.routing import Regressor, Transformer, check_metric, embed, with_weight
 from ..policy.base import GreedyPolicy, range_of, warn_if_far
+from ..policy.seen import fingerprints
 from ..regression.log import hash_rows
 from ..validation import (
     MAX_FIT_CELLS,
@@ -217,6 +218,7 @@ class FittedQ(GreedyPolicy):
                 rounds.append(learn_round(log, rounds[-1], plan, rng))
             self.history_, self.learning_curve_, self._space = [], [], None
             self._keep(log, rounds, rounds[-1], seed)
+            self._seen = fingerprints(table, log.rewards)
             self._name_features(getattr(self, "feature_names_in_", ()))
             self._warn(offline=True)
         return self
@@ -308,6 +310,7 @@ class FittedQ(GreedyPolicy):
         best = explorer.best(rounds, caution=1)
         if not resume:  # nothing of an earlier fit holds
             self.__dict__.pop("feature_names_in_", None)
+            self.__dict__.pop("_seen", None)
             self._columns: list[object] = []
             self.history_, self.learning_curve_ = [], []
         self.learning_curve_ = self.learning_curve_ + explorer.curve

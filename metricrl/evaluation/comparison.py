@@ -24,7 +24,7 @@ class Comparison(dict[str, Standing]):
     verdict = ""  #: What to do, and why.
 
     def __repr__(self) -> str:
-        width = min(value.high - value.low for value, _ in self.values()) or 1
+        width = self["log"].value.high - self["log"].value.low or 0.1
         digits = f"z.{max(0, 1 - int(np.log10(min(width, 100)) // 1))}f"
         rows = [["", "value", f"lead of {next(iter(self))}"]]
         rows += [[f"{k}", *(f"{e:{digits}}" for e in v)] for k, v in self.items()]

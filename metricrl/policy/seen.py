@@ -52,7 +52,9 @@ def was_fitted_on(policy: object, X: ArrayLike, y: Array) -> bool:
         return was_fitted_on(policy[-1], states, y)
     if not hasattr(policy, "_seen"):
         return False
+    if np.array_equal(policy._seen, given := fingerprints(X, y)):
+        return True
     known, counts = np.unique(policy._seen, return_counts=True)
     expected = counts[counts > 1].sum() / counts.sum()
     doubt = 2 * np.sqrt(1 / len(y) + 2 / counts.sum())  # four standard errors at most
-    return bool(np.isin(fingerprints(X, y), known).mean() > expected + doubt)
+    return bool(np.isin(given, known).mean() > expected + doubt)
