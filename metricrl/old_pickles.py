@@ -134,7 +134,7 @@ class NeighborPolicy(policy.NeighborPolicy):
 
 
 def _round(view: State, q: Any, settled: bool, **_: Any) -> Round:
-    """Return an agent's round, numbered so that the next one fits a new metric."""
+    """Return an agent's round, whose standard error is not known."""
     return Round(-1, 0, view["metric"], view["transformer"], q, np.inf, settled)
 
 

@@ -10,14 +10,14 @@ from test_control import Slider
 from metricrl import QMetric
 from metricrl.control.exploration import Explorer, explore
 from metricrl.control.log import Replay, check_log
-from metricrl.control.round import Plan, learn_round
+from metricrl.control.round import Plan, add_round
 
 
-def one_step_log(noise=0.1):
+def one_step_log(noise=0.1, n=600):
     rng = np.random.default_rng(0)
-    X, actions = rng.uniform(-1, 1, (600, 8)), rng.integers(2, size=600)
-    rewards = (2 * actions - 1) * X[:, 0] + rng.normal(0, noise, 600)
-    return check_log(X, actions, rewards, X, np.ones(600), None)
+    X, actions = rng.uniform(-1, 1, (n, 8)), rng.integers(2, size=n)
+    rewards = (2 * actions - 1) * X[:, 0] + rng.normal(0, noise, n)
+    return check_log(X, actions, rewards, X, np.ones(n), None)
 
 
 def rounds(data, count, metric):
@@ -27,7 +27,7 @@ def rounds(data, count, metric):
         [],
     )
     for _ in range(count):
-        done.append(learn_round(data, done[-1] if done else None, plan, rng))
+        add_round(done, data, plan, rng)
     return done
 
 
@@ -42,17 +42,28 @@ def test_a_round_leaves_the_last_as_it_was():
     data = one_step_log()
     (first,) = rounds(data, 1, QMetric())
     before = first.values(data.states)
-    learn_round(
-        data, first, Plan(QMetric(), None, 0.9, False, 1), np.random.default_rng(1)
-    )
+    plan = Plan(QMetric(), None, 0.9, False, 1)
+    add_round([first], data, plan, np.random.default_rng(1))
     assert np.array_equal(first.values(data.states), before)
+
+
+def test_the_standard_error_is_about_the_true_error_and_falls_with_evidence():
+    errors = []
+    for n in 300, 4800:
+        data = one_step_log(noise=1, n=n)
+        last = rounds(data, 1, QMetric())[0]
+        miss = last.values(data.states) - data.states[:, :1] * [-1, 1]
+        assert 1 / 3 < last.error / np.sqrt(np.mean(miss**2)) < 3
+        errors.append(last.error)
+    assert errors[1] < 0.7 * errors[0]
 
 
 def play(env, steps, policy, longest=10):
     log = Replay(np.arange(-1, 2), float)
     explorer = Explorer(env, log, longest, np.random.default_rng(0))
-    explorer.run(5, None)
-    explorer.run(steps - 5, policy)  # an episode spans the two
+    explorer.run(5)
+    explorer.rounds += [policy] if policy else []
+    explorer.run(steps - 5)  # an episode spans the two
     return log.read(), explorer.curve
 
 

@@ -1,7 +1,7 @@
 """FittedQ: learn the metric and the Q-values together."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Sized
 from copy import copy
 from math import ceil
 from numbers import Real
@@ -17,7 +17,7 @@ from tqdm import tqdm
 from ..evaluation.fitted_q import value_bounds
 from ..metric import QMetric
 from ..metric.base import LearnedMetric
-from ..metric.routing import Regressor, Transformer, check_metric, embed, with_weight
+from ..metric.routing import Regressor, Transformer, check_metric, with_weight
 from ..policy.base import GreedyPolicy, range_of, warn_if_far
 from ..policy.seen import fingerprints
 from ..regression.log import hash_rows
@@ -35,7 +35,7 @@ from ..validation import (
 from .exploration import Explorer, Outcome
 from .log import Replay, Transitions, check_log, check_table, warn_if_misleading
 from .returns import within_bounds
-from .round import Plan, Round, learn_round
+from .round import Plan, Round, add_round
 from .spaces import check_env, check_key_order, flatten, key_order
 
 ROUNDS, OFFLINE_ROUNDS = 25, 4  # each refits the whole log, so they are few
@@ -53,8 +53,8 @@ class FittedQ(GreedyPolicy):
 
     A time limit bootstraps; termination does not. The regression is that of
     :class:`KernelPolicy`, with its ridge and width chosen anew in each round. The
-    policy is greedy in the last Q, which is held within what the rewards allow. A fit
-    warns if Q has not settled, or if its log cannot tell the actions apart.
+    policy is greedy in one round's Q, which is reported within what the rewards allow.
+    A fit warns if Q has not settled, or if its log cannot tell the actions apart.
 
     Parameters
     ----------
@@ -76,14 +76,15 @@ class FittedQ(GreedyPolicy):
     Attributes
     ----------
     metric_ : transformer or None
-        A fitted clone of `metric`: the last round's.
+        A fitted clone of `metric`: the one that the policy uses. A :class:`QMetric` has
+        the names of a table's columns, or an environment's ``feature_names``.
     actions_ : ndarray of shape (n_actions,)
         The labels of the actions.
     learning_curve_ : list of dict
         For each episode of ``learn``: the "step" at which it ended, its "return",
         and whether it was "greedy". Empty after ``fit``.
     history_ : list of dict
-        For each round: the "step" at which it began, and the "metric" that it fitted.
+        For each fit of Q: the "step" at which it was made, and the "metric" it used.
     n_steps_ : int
         The number of transitions that were taken or given.
     """
@@ -91,7 +92,7 @@ class FittedQ(GreedyPolicy):
     history_: list[dict[str, Any]]
     learning_curve_: list[Outcome]
     _log: Transitions | None = None
-    _round: Round | None = None
+    _round: Round
     _space: gymnasium.Space | None = None  # of the observations, after `learn`
 
     def __init__(
@@ -114,6 +115,11 @@ class FittedQ(GreedyPolicy):
     def learn(self, env: gymnasium.Env, total_steps: int) -> Self:
         """Explore an environment, in rounds of acting and refitting.
 
+        Every other episode is greedy, and shows how well its round's policy plays. The
+        last sixth or so of the steps only try the best of those policies again, and the
+        agent keeps the one that has played best. If a run is too short for two of them
+        to finish an episode, it keeps the last fit.
+
         Ctrl-C stops early with a warning, and any other exception passes on. Either
         way, an unfitted or warm-started agent keeps what it has learned, and any other
         keeps its earlier fit.
@@ -132,43 +138,39 @@ class FittedQ(GreedyPolicy):
         self
         """
         budget = check_count(total_steps, "total_steps")
-        resume = hasattr(self, "actions_") and self.warm_start
-        spare = hasattr(self, "actions_") and not resume  # should this run fail
+        fitted = hasattr(self, "actions_")
+        resume = fitted and self.warm_start
         log = self._replay_for(env, budget, resume)
         seed = self._seed if resume else draw_seed(self.random_state)
         rng, end = np.random.default_rng([seed, len(log)]), len(log) + budget
         plan = self._plan(False, int(np.clip(end // SHORTEST_ROUND, 1, ROUNDS)))
         explorer = Explorer(env, log, max(end // 40, 10), rng)
-        rounds = [self._round] if resume and self._round else []
+        if resume:
+            explorer.rounds.append(self._round._replace(number=-1, forecast=None))
+
         try:
-            self._alternate(explorer, rounds, plan, budget)
+            with tqdm(total=budget, unit="step", disable=not self.verbose) as bar:
+                for left in range(ceil(plan.rounds * budget / end), 0, -1):
+                    steps = (end - len(log)) // left
+                    trial = (
+                        left <= ceil(TRIALS * plan.rounds) and len(explorer.returns) > 1
+                    )
+                    explorer.run(steps, trial)
+                    if not trial and (left == 1 or not log.read().flat):
+                        add_round(explorer.rounds, log.read(), plan, rng)
+                    bar.update(steps)
         except BaseException as error:
-            if len(log) and not spare:
-                self._keep_run(explorer, rounds, plan, seed, resume)
+            spared = fitted and not resume
+            if len(log) and not spared:
+                self._keep_best(explorer, plan, seed, resume)
             if not (isinstance(error, KeyboardInterrupt) and len(log)):
                 raise
-            kept = " The earlier fit is kept." if spare else ""
+            kept = " The earlier fit is kept." if spared else ""
             warnings.warn(f"Interrupted after {len(log)} steps.{kept}", stacklevel=2)
         else:
-            self._keep_run(explorer, rounds, plan, seed, resume)
+            self._keep_best(explorer, plan, seed, resume)
             self._warn(offline=False)
         return self
-
-    def _alternate(
-        self, explorer: Explorer, rounds: list[Round], plan: Plan, budget: int
-    ) -> None:
-        """Act and refit in turn, adding to `rounds`. Then try the best ones again."""
-        log, end = explorer.log, len(explorer.log) + budget
-        with tqdm(total=budget, unit="step", disable=not self.verbose) as bar:
-            for left in range(ceil(plan.rounds * budget / end), 0, -1):
-                steps, last = (end - len(log)) // left, rounds[-1] if rounds else None
-                if left <= ceil(TRIALS * plan.rounds) and len(explorer.returns) > 1:
-                    explorer.compare(steps, rounds)
-                else:
-                    explorer.run(steps, last)
-                    if not (data := log.read()).flat or left == 1:
-                        rounds.append(learn_round(data, last, plan, explorer.rng))
-                bar.update(steps)
 
     def fit(
         self,
@@ -183,10 +185,15 @@ class FittedQ(GreedyPolicy):
         """Learn afresh from logged transitions alone.
 
         No new step will correct an action that was lucky, so the policy prefers those
-        that the log has tried often. Its ``q_values`` are not lowered for that.
+        that the log has tried often.
 
-        Keep the rows in time order if you can. Where one row's next state is the
-        following row's state, the targets use the rewards of both.
+        Afterwards ``q_values`` forecasts what that policy will earn. Each half of the
+        log learns a policy, and the other half values it, so luck does not flatter the
+        forecast. It errs low if half the log teaches much less than the whole, and
+        cannot foresee what happens in states that the log never reached.
+
+        With enough rows their order makes no difference. With few, time order helps:
+        where one row leads into the next, the targets use the rewards of both.
 
         Parameters
         ----------
@@ -210,16 +217,15 @@ class FittedQ(GreedyPolicy):
             note_columns(self, states)
             check_same_columns(states, next_states)
             log = check_log(table, actions, rewards, next_states, terminated, truncated)
-            plan = self._plan(True, OFFLINE_ROUNDS)
-            seed = draw_seed(self.random_state)
+            plan, seed = self._plan(True, OFFLINE_ROUNDS), draw_seed(self.random_state)
             rng = np.random.default_rng(seed)
-            rounds = [learn_round(log, None, plan, rng)]
-            while len(rounds) < plan.rounds:
-                rounds.append(learn_round(log, rounds[-1], plan, rng))
+            rounds: list[Round] = []
+            for _ in range(plan.rounds):
+                add_round(rounds, log, plan, rng)
             self.history_, self.learning_curve_, self._space = [], [], None
-            self._keep(log, rounds, rounds[-1], seed)
+            names = getattr(self, "feature_names_in_", ())
+            self._keep(log, rounds, rounds[-1], seed, names)
             self._seen = fingerprints(table, log.rewards)
-            self._name_features(getattr(self, "feature_names_in_", ()))
             self._warn(offline=True)
         return self
 
@@ -275,8 +281,7 @@ class FittedQ(GreedyPolicy):
                 f"warm_start needs {self.n_features_in_} features and the actions "
                 f"{self.actions_}, as before; the environment has {d} and {labels}."
             )
-        if self._space is not None:
-            check_key_order(key_order(self._space), env.observation_space)
+        check_key_order(key_order(self._space), env.observation_space)
         log = Replay(labels, np.result_type(data.states, flat.dtype))
         log.extend(data)
         return log
@@ -296,33 +301,28 @@ class FittedQ(GreedyPolicy):
             )
         return Plan(self.metric, self.regressor, float(self.gamma), offline, rounds)
 
-    def _keep_run(
-        self,
-        explorer: Explorer,
-        rounds: list[Round],
-        plan: Plan,
-        seed: int,
-        resume: bool,
-    ) -> None:
-        """Become the round that has played best, or the last if none was compared."""
-        data = explorer.log.read()
-        rounds = rounds or [learn_round(data, None, plan, explorer.rng)]
-        best = explorer.best(rounds, caution=1)
+    def _keep_best(self, run: Explorer, plan: Plan, seed: int, resume: bool) -> None:
+        """Take the policy of the round that has played best."""
+        data, env = run.log.read(), run.env
+        if not run.rounds:
+            add_round(run.rounds, data, plan, run.rng)
         if not resume:  # nothing of an earlier fit holds
             self.__dict__.pop("feature_names_in_", None)
             self.__dict__.pop("_seen", None)
             self._columns: list[object] = []
             self.history_, self.learning_curve_ = [], []
-        self.learning_curve_ = self.learning_curve_ + explorer.curve
-        self._space = explorer.space
-        self._keep(data, rounds[resume:], best, seed)
-        if isinstance(self.metric_, LearnedMetric):
-            self.metric_.observation_keys_ = key_order(explorer.space)
-        if explorer.env.has_wrapper_attr("feature_names"):
-            self._name_features(explorer.env.get_wrapper_attr("feature_names"))
+        self.learning_curve_, self._space = self.learning_curve_ + run.curve, run.space
+        named = env.has_wrapper_attr("feature_names")
+        names = env.get_wrapper_attr("feature_names") if named else ()
+        self._keep(data, run.rounds[resume:], run.best(caution=1), seed, names)
 
     def _keep(
-        self, log: Transitions, rounds: list[Round], best: Round, seed: int
+        self,
+        log: Transitions,
+        rounds: list[Round],
+        best: Round,
+        seed: int,
+        names: Sized,
     ) -> None:
         """Take the policy of the `best` round, and add some rounds to the history."""
         self._log, self._round, self._seed = log, best, seed
@@ -333,19 +333,15 @@ class FittedQ(GreedyPolicy):
         self._bounds = value_bounds(log.rewards, float(self.gamma) * ~log.terminated)
         self._q_size = max(map(abs, self._bounds))
         self._range = with_weight(self.metric_, range_of(log.states))
-
-    def _name_features(self, names: Sequence[str]) -> None:
-        """Give our own metric the names of the features, if there is one for each."""
-        if (
-            isinstance(self.metric_, LearnedMetric)
-            and len(names) == self.n_features_in_
-        ):
-            self.metric_.feature_names_in_ = np.array(names, object)
+        if isinstance(self.metric_, LearnedMetric):
+            self.metric_.observation_keys_ = key_order(self._space)
+            if len(names) == self.n_features_in_:
+                self.metric_.feature_names_in_ = np.array(names, object)
 
     def _warn(self, offline: bool) -> None:
         """Say so if what was learned cannot be trusted."""
         warn_if_misleading(self._logged(), offline, self._seed)
-        if self._round and not self._round.settled:
+        if not self._round.settled:
             warnings.warn(
                 "Q had not settled when the sweeps ran out. More steps or a smaller "
                 "gamma may help.",
@@ -364,13 +360,9 @@ class FittedQ(GreedyPolicy):
         self, X: ArrayLike, states: Array, cautious: bool
     ) -> tuple[Array, Array]:
         learned, seen = self._round, with_weight(self.metric_, states)
-        assert learned is not None
         warn_if_far(seen, self._range)
-        if cautious or learned.forecast is None:
-            q = learned.values(states, cautious and self._space is None)
+        if cautious:
+            q = learned.values(states, cautious=self._space is None)
         else:
-            chosen = learned.values(states, cautious=True).argmax(axis=1)
-            q = learned.forecast(embed(learned.transformer, states, states), chosen)
-        if not cautious:
-            q = within_bounds(q, *self._bounds)
+            q = within_bounds(learned.expected(states), *self._bounds)
         return q, hash_rows(seen, self._seed)

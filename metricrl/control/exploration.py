@@ -12,8 +12,6 @@ from .log import Replay
 from .round import Round
 from .spaces import check_finite, flatten
 
-EPSILON = 0.05  # the chance that a step of an exploring episode starts a random action
-
 #: One row of a learning curve.
 Outcome = TypedDict("Outcome", {"step": int, "return": float, "greedy": bool})
 
@@ -25,7 +23,7 @@ def explore(
     scale: float,
     rng: np.random.Generator,
     *,
-    epsilon: float = EPSILON,
+    epsilon: float = 0.05,
     hold: bool = True,
     perturb: bool = True,
     count: bool = True,
@@ -50,10 +48,11 @@ def explore(
 
 
 class Explorer:
-    """Fill a log and a learning curve. An episode may span several calls of `run`.
+    """Fill a log and a learning curve, playing the policies of some `rounds`.
 
-    Episodes are cut at `longest` steps, unless the environment has a time limit. That
-    length doubles for as long as every way of acting has earned the same.
+    An episode may span several calls of `run`. It is cut at `longest` steps, unless the
+    environment has a time limit. That length doubles for as long as every way of acting
+    has earned the same.
     """
 
     def __init__(
@@ -61,6 +60,7 @@ class Explorer:
     ) -> None:
         self.env, self.log, self.rng, self.space = env, log, rng, env.observation_space
         self.longest = np.inf if has_time_limit(env) else longest
+        self.rounds: list[Round] = []
         self.curve: list[Outcome] = []
         #: Of the greedy episodes, by the number of the round that played them.
         self.returns: dict[int, list[float]] = defaultdict(list)
@@ -68,38 +68,37 @@ class Explorer:
         self.q_scale = self.reward_scale = 0.0  # the units of the two bonuses
         self.steps: Iterator[None] = iter(())  # of the episode that is under way
 
-    def run(self, steps: int, policy: Round | None) -> None:
-        """Take steps. Every other episode is greedy, once the log is not `flat`."""
-        self.policy, end = None, len(self.log) + steps
-        if policy and not (data := self.log.read()).flat:
-            self.policy = policy
+    def run(self, steps: int, trial: bool = False) -> None:
+        """Take steps. Every other episode explores, and the rest try the latest round.
+
+        In a `trial` none explores: once the latest round has played, each goes to the
+        one that looks best. While the log is `flat`, all actions are random.
+        """
+        self.latest, end = None, len(self.log) + steps
+        if self.rounds and not (data := self.log.read()).flat:
+            self.latest = self.rounds[-1]
             some = data.states[self.rng.choice(data.before, steps)]
-            self.q_scale = np.median(policy.values(some).std(axis=1))
+            self.q_scale = np.median(self.latest.values(some).std(axis=1))
             self.reward_scale = data.rewards.std()
         while len(self.log) < end:
             if next(self.steps, "over"):
-                self.steps = self.episode(self.policy if len(self.curve) % 2 else None)
+                greedy = self.latest if trial or len(self.curve) % 2 else None
+                if trial and greedy and greedy.number in self.returns:
+                    greedy = self.best(caution=0)
+                self.steps = self.episode(greedy)
 
-    def compare(self, steps: int, rounds: list[Round]) -> None:
-        """Take steps, giving each episode to the round that looks best, or is new."""
-        end = len(self.log) + steps
-        while len(self.log) < end:
-            if next(self.steps, "over"):
-                new = rounds[-1].number not in self.returns
-                self.steps = self.episode(rounds[-1] if new else self.best(rounds, 0))
-
-    def best(self, rounds: list[Round], caution: float) -> Round:
+    def best(self, caution: float) -> Round:
         """Return the round whose mean return, less `caution` standard errors, is best.
 
         The variance of a return is pooled over the rounds. A tie goes to the later one,
         and so does the choice if fewer than two have played.
         """
-        if len(self.returns) < 2:
-            return rounds[-1]
-        played = [each for each in reversed(rounds) if each.number in self.returns]
+        played = [each for each in self.rounds[::-1] if each.number in self.returns]
+        if len(played) < 2:
+            return self.rounds[-1]
         returns = [self.returns[each.number] for each in played]
-        n, means, spread = np.transpose(
-            [(len(r), np.mean(r), np.var(r)) for r in returns]
+        n, means, spread = (
+            np.array([*map(f, returns)]) for f in (len, np.mean, np.var)
         )
         variance = n @ spread / max(n.sum() - len(n), 1)
         return played[np.argmax(means - caution * np.sqrt(variance / n))]
@@ -108,56 +107,49 @@ class Explorer:
         """Play one episode, and pause after each step.
 
         A `greedy` round plays all of it, so the return is its own. Without one, the
-        episode explores around whichever policy is the latest.
+        episode explores around whichever round is the latest.
         """
-        seen = self.env.reset(seed=draw_seed(self.rng))[0]
-        state = check_finite(flatten(self.space, seen))
-        actions, noise = (
-            range(len(self.log.labels)),
-            self.rng.normal(size=len(self.log.labels)),
+        log, rng = self.log, self.rng
+        state = check_finite(
+            flatten(self.space, self.env.reset(seed=draw_seed(rng))[0])
         )
-        began, total, held, over = len(self.log), 0.0, 0, False
+        row, noise = log.number(state), rng.normal(size=len(log.labels))
+        began, total, held, over = len(log), 0.0, 0, False
         while not over:
-            row = self.log.number(state)
             if greedy:
                 action = int(greedy.values(state[None]).argmax())
             elif held > 1:
                 held -= 1
             else:
-                q = self.policy.values(state[None])[0] if self.policy else None
-                tried = np.array([self.tried[row, a] for a in actions])
+                q = self.latest.values(state[None])[0] if self.latest else None
+                tried = np.array([self.tried[row, a] for a in range(len(noise))])
                 bonus = self.q_scale * noise, self.reward_scale
-                action, held = explore(q, tried, *bonus, self.rng)
+                action, held = explore(q, tried, *bonus, rng)
             self.tried[row, action] += 1
-            cut = len(self.log) + 1 - began >= self.longest
-            state, reward, over = self.step(state, action, cut)
-            total += reward
+
+            seen, paid, terminated, truncated, _ = self.env.step(
+                int(log.labels[action])
+            )
+            reward, following = np.asarray(paid, float), flatten(self.space, seen)
+            if reward.size != 1 or not np.isfinite(reward):
+                raise ValueError(f"The environment gave a reward of {paid}.")
+            # What follows termination is never used, so it may be missing.
+            if not terminated or np.isfinite(following).all():
+                state = check_finite(following)
+            cut = len(log) + 1 - began >= self.longest
+            over = bool(terminated or truncated or cut)
+            before, row, total = row, log.number(state), total + reward.item()
+            log.add(before, action, reward.item(), row, bool(terminated), over)
+
             if over:
-                step = len(self.log)
                 self.curve.append(
-                    {"step": step, "return": total, "greedy": bool(greedy)}
+                    {"step": len(log), "return": total, "greedy": bool(greedy)}
                 )
-                if greedy:
-                    self.returns[greedy.number].append(total)
-            if cut and not self.policy and self.log.read().flat:
+            if over and greedy:
+                self.returns[greedy.number].append(total)
+            if cut and not self.latest and log.read().flat:
                 self.longest *= 2  # nothing has happened yet, so wait longer
             yield
-
-    def step(self, state: Array, action: int, cut: bool) -> tuple[Array, float, bool]:
-        """Take and log a step. Return the next state, the reward, and if it is over."""
-        seen, paid, terminated, truncated, _ = self.env.step(
-            int(self.log.labels[action])
-        )
-        reward = np.ravel(np.asarray(paid, float))
-        if len(reward) != 1 or not np.isfinite(reward[0]):
-            raise ValueError(f"The environment gave a reward of {paid}.")
-        following = flatten(self.space, seen)
-        if terminated and not np.isfinite(following).all():  # it is never used
-            following = state
-        over = bool(terminated or truncated or cut)
-        outcome = reward.item(), check_finite(following), bool(terminated), over
-        self.log.add(state, action, *outcome)
-        return following, reward.item(), over
 
 
 def has_time_limit(env: gymnasium.Env) -> bool:

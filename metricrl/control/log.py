@@ -64,24 +64,14 @@ class Replay:
         key = state.astype(self.dtype, copy=False).tobytes()
         return self.numbers.setdefault(key, len(self.numbers))
 
-    def add(
-        self,
-        state: Array,
-        action: int,
-        reward: float,
-        following: Array,
-        terminated: bool,
-        last: bool,
-    ) -> None:
-        """Log one step."""
-        before, after = self.number(state), self.number(following)
-        self.steps.extend((before, action, reward, after, terminated, last))
+    def add(self, *columns: ArrayLike) -> None:
+        """Log a step, or several, from the last six fields of `Transitions`."""
+        self.steps.frombytes(np.array(columns, float).T.tobytes())
 
     def extend(self, data: Transitions) -> None:
-        """Log many steps."""
+        """Log the steps of another log."""
         rows = np.array([self.number(state) for state in data.states])
-        steps = data._replace(before=rows[data.before], after=rows[data.after])[2:]
-        self.steps.frombytes(np.column_stack(steps).astype(float).tobytes())
+        self.add(*data._replace(before=rows[data.before], after=rows[data.after])[2:])
 
     def read(self) -> Transitions:
         """Return a copy of the steps so far."""
@@ -134,8 +124,7 @@ def check_log(
     labels = labels.astype(int) if labels.dtype.kind == "f" else labels
     log = Replay(labels, np.result_type(states, following))
     before, after = (list(map(log.number, table)) for table in (states, following))
-    steps = np.column_stack([before, codes, rewards, after, ended, cut])
-    log.steps.frombytes(steps.tobytes())
+    log.add(before, codes, rewards, after, ended, cut)
     return log.read()
 
 

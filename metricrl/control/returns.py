@@ -7,9 +7,6 @@ from ..evaluation.fitted_q import value_bounds
 from ..validation import Array
 from .log import Transitions
 
-TRACE = 0.8  # lambda: a target leans on about five real rewards, and less on Q
-TOLERANCE = 8.0  # an action this many standard errors below the best cuts the trace
-
 
 def within_bounds(q: Array, low: float, high: float) -> Array:
     """Shift Q, (n, n_actions), within bounds. This is to report it, not to act on it.
@@ -51,8 +48,8 @@ def q_targets(
     error: float,
     margin: Array | float = 0.0,
     *,
-    trace: float = TRACE,
-    tolerance: float = TOLERANCE,
+    trace: float = 0.8,
+    tolerance: float = 8.0,
     clip: bool = True,
 ) -> tuple[Array, Array]:
     r"""Return each step's target and trace, (n,), from Q at the states, (u, n_actions).
@@ -63,10 +60,11 @@ def q_targets(
 
     .. math:: c = \lambda \exp\big(-(g / k s)^2\big),
 
-    with k the `tolerance` and s the standard `error` of Q. While s is large these are
-    Peng's returns, which follow the log whatever it did. As evidence shrinks s they
-    become Watkins's, which follow only the best actions, and have the best policy's Q
-    as their fixed point.
+    with lambda the `trace`, k the `tolerance` and s the standard `error` of Q. At 0.8
+    a target leans on about five real rewards. While s is large these are Peng's
+    returns, which follow the log whatever it did. As evidence shrinks s they become
+    Watkins's, which follow only the best actions, and have the best policy's Q as their
+    fixed point.
     """
     best = q[np.arange(len(q)), (q - margin).argmax(axis=1)]
     gaps = best[data.before] - q[data.before, data.actions]

@@ -33,7 +33,7 @@ CENTRES = 800  # with half as many, a lander often hovers and never learns to co
 DECAY = 8.0  # all the rounds' sweeps shrink the error of the first guess e**this times
 MOST_SWEEPS = 2000  # in one round, however near gamma is to 1
 REFIT_EVERY = 4  # rounds between fits of the metric
-SAMPLE = 2000  # steps that fit the metric, and that choose the ridge and the width
+SAMPLE = 2000  # steps that fit the metric; four times as many choose ridge and width
 
 # Targets are made from Q, so they flatter a fit that follows Q's own errors. Each round
 # therefore starts from a smooth fit, and leaves it only for a clear saving in error.
@@ -50,31 +50,6 @@ class Plan(NamedTuple):
     rounds: int
 
 
-@stored("forecast")
-class Forecast(NamedTuple):
-    """Two policies, each from half of a log, and the Q of each from the other half."""
-
-    first: Q
-    second: Q
-    of_first: Q
-    of_second: Q
-
-    def __call__(self, X: Array, chosen: Array) -> Array:
-        """Return Q, (n, n_actions), at X, (n, d), for a policy that has `chosen`, (n,).
-
-        It is the mean of the two Q's, shifted so that the chosen action is worth what
-        each half's own choice is worth to the other half (van Hasselt, 2010).
-        """
-        rows, a, b = (
-            np.arange(len(X)),
-            self.of_first(X, False),
-            self.of_second(X, False),
-        )
-        held_out = a[rows, self.first(X, True).argmax(axis=1)]
-        held_out += b[rows, self.second(X, True).argmax(axis=1)]
-        return (a + b + (held_out - (a + b)[rows, chosen])[:, None]) / 2
-
-
 @stored("fitted round")
 class Round(NamedTuple):
     """What a round has learned."""
@@ -86,155 +61,210 @@ class Round(NamedTuple):
     q: Q  #: Of states that `transformer` has mapped.
     error: float  #: The standard error of that Q.
     settled: bool  #: False if Q may still be off by as much as its targets vary.
-    forecast: Forecast | None = None  #: What its policy is worth, after a fixed log.
+    forecast: "Forecast | None" = None  #: What its policy is worth, after a fixed log.
 
     def values(self, states: Array, cautious: bool = False) -> Array:
         """Return the Q that it acts on, (n, n_actions), at states, (n, d)."""
         with np.errstate(under="ignore"):
             return self.q(embed(self.transformer, states, states), cautious)
 
+    @np.errstate(under="ignore")
+    def expected(self, states: Array) -> Array:
+        """Return the forecast, (n, n_actions), or else the Q that it acts on."""
+        X = embed(self.transformer, states, states)
+        return (
+            self.forecast(X, self.q(X, True).argmax(1)) if self.forecast else self.q(X)
+        )
+
 
 @one_thread()
-def learn_round(
-    data: Transitions, last: Round | None, plan: Plan, rng: np.random.Generator
-) -> Round:
-    """Learn from all the steps so far, going on from the `last` round."""
+def add_round(
+    rounds: list[Round], data: Transitions, plan: Plan, rng: np.random.Generator
+) -> None:
+    """Learn from all the steps so far, going on from the last of some `rounds`."""
     # 1. The last Q gives each step a target.
     number, metric, error = 0, None, np.inf
-    if last:
-        number, metric, error = last.number + 1, last.metric, last.error
-    q = last.values(data.states) if last else first_guess(data, plan.gamma)
+    if rounds:
+        number, metric, error = (
+            rounds[-1].number + 1,
+            rounds[-1].metric,
+            rounds[-1].error,
+        )
+    q = rounds[-1].values(data.states) if rounds else first_guess(data, plan.gamma)
     targets = q_targets(q, data, plan.gamma, error)[0]
 
     # 2. Every few rounds, the metric is fitted to a sample of them.
-    few, stretches = rng.permutation(len(targets))[:SAMPLE], data.stretches
-    due = plan.offline or metric is None or number % REFIT_EVERY == 0
-    if plan.metric is not None and due:
-        X, following = data.states[[data.before[few], data.after[few]]].astype(float)
-        about = {"actions": data.actions[few], "next_states": following}
-        about["groups"] = stretches[few] if stretches.any() else None
-        # An early round may well find nothing, which is no news to the caller.
-        with FILTERS, warnings.catch_warnings(action="ignore", category=UserWarning):
-            metric = fit_metric(plan.metric, X, targets[few], draw_seed(rng), **about)
-    transformer, states, theta = view(metric, data.states, data.before[few])
-    if 2 * len(states) < len(targets):
-        # In a table, states that the metric merges must keep their own records, or Q
-        # could never show that they differ. This weight moves no distance.
-        theta = theta.clip(min=1e-100)
+    few = rng.permutation(len(targets))[:SAMPLE]
+    if plan.offline or number % REFIT_EVERY == 0:
+        metric = learn_metric(plan.metric, data, targets, few, draw_seed(rng))
+    transformer, states, theta = view(metric, data, few)
 
     # 3. Under it, one regression is fitted again and again, until Q and its targets
     # agree.
-    regress = partial(regression, plan.regressor, states, theta, rng)
-    steps = without_luck(regress, data) if plan.offline else data
-    fit = regress(steps, targets)
-    model, q, targets, settled = sweep(fit, targets, steps, plan, error)
+    learner = Learner(plan, states, theta, error, rng)
+    steps = learner.without_luck(data) if plan.offline else data
+    fit = learner.regression(steps, targets)
+    model, q, targets, settled = learner.sweep(fit, steps, targets)
 
     # 4. Fitted to its own residuals with random signs, it shows its standard error.
     residuals = targets - q[data.before, data.actions]
-    signs = rng.choice([-1, 1], len(targets))[stretches]
+    signs = rng.choice([-1, 1], len(targets))[data.stretches]
     error = np.sqrt(np.mean(fit(signs * residuals)[1][data.before] ** 2))
+    del fit  # its memory may be needed
 
-    learned = Round(number, len(targets), metric, transformer, model, error, settled)
-    if plan.offline and number == plan.rounds - 1:
-        del fit  # its memory is needed
-        forecast = cross_fit(regress, data, states, q, plan, error, rng)
-        return learned._replace(forecast=forecast)
-    return learned
+    # 5. Nothing will test the policy of a fixed log, so its value is forecast.
+    final = plan.offline and number == plan.rounds - 1 and len(targets) > 1
+    forecast = learner.cross_fit(data, q) if final else None
+    learned = metric, transformer, model, error, settled, forecast
+    rounds.append(Round(number, len(targets), *learned))
+
+
+def learn_metric(
+    metric: Transformer | None, data: Transitions, targets: Array, few: Array, seed: int
+) -> Transformer | None:
+    """Fit a clone of a metric to the targets, (n,), of a `few` steps."""
+    if metric is None:
+        return None
+    X, following = data.states[[data.before[few], data.after[few]]].astype(float)
+    about = {"actions": data.actions[few], "next_states": following}
+    about["groups"] = data.stretches[few] if len(few) > 1 else None
+    # An early round may well find nothing, which is no news to the caller.
+    with FILTERS, warnings.catch_warnings(action="ignore", category=UserWarning):
+        return fit_metric(metric, X, targets[few], seed, **about)
 
 
 def view(
-    metric: Transformer | None, states: Array, some: Array
+    metric: Transformer | None, data: Transitions, few: Array
 ) -> tuple[Transformer | None, Array, Array]:
     """Return the transformer that Q needs, the states after it, and their weights.
 
-    Weights need none, which spares a copy of the states, (u, d), in floats. With no
-    metric, the features are standardised as they vary in `some` rows.
+    Weights need none, which spares a copy of the states in floats. With no metric, the
+    features are standardised as they vary in a `few` steps.
     """
+    states = data.states
     if metric is None:
-        # The extremes give a scale to a feature that never changes in those rows.
-        scale = standardize(np.vstack([states[some], range_of(states)]))[1]
+        # The extremes give a scale to a feature that never changes in those steps.
+        scale = standardize(np.vstack([states[data.before[few]], range_of(states)]))[1]
         return None, states, per_unit(scale) ** 2
     if isinstance(metric, LearnedMetric) and metric.n_components is None:
-        return None, states, metric.theta_
-    mapped = embed(metric, states, states)
-    return metric, mapped, np.ones(mapped.shape[1])
+        # In a table, states that the metric merges must keep their own records, or Q
+        # could never show that they differ. This weight moves no distance.
+        table = 2 * len(states) < len(data.actions)
+        return None, states, metric.theta_ + 1e-100 * table
+    states = embed(metric, states, states)
+    return metric, states, np.ones(states.shape[1])
 
 
-def sweep(
-    fit: Fit, targets: Array, data: Transitions, plan: Plan, error: float
-) -> tuple[Q, Array, Array, bool]:
-    """Fit Q to the targets and make new ones, again and again.
+class Learner(NamedTuple):
+    """Fit Q under one metric, to all of a log's steps or to some."""
 
-    A round makes its share of the sweeps. On a fixed log it goes on for as long as the
-    policy changes and the targets converge, as in value iteration. Returns the last Q,
-    its values at the log's states, its targets, and whether they have settled.
-    """
-    change, policy = np.inf, np.zeros(len(data.states))
-    for done in range(1, MOST_SWEEPS + 1):
-        (model, q, margin), before = fit(targets), targets
-        targets, traces = q_targets(q, data, plan.gamma, error, plan.offline * margin)
-        # This many sweeps shrink the error of Q about e times.
-        horizon = (1 - plan.gamma * traces.mean()) / (1 - plan.gamma)
-        earlier, change = change, np.abs(targets - before).max()
-        drift = horizon * np.abs(targets - before).mean()
-        former, policy = policy, q.argmax(axis=1)
-        improving = plan.offline and change < earlier and (policy != former).any()
-        converged = plan.offline and drift <= targets.std() / 100
-        if not improving and (converged or done >= 3 + DECAY * horizon / plan.rounds):
-            break
-    bounds = value_bounds(data.rewards, plan.gamma * ~data.terminated)
-    best = q.max(axis=1)[data.before]
-    drift += np.abs(best - best.clip(*bounds)).mean()
-    return model, q, targets, drift <= targets.std() + 1e-6 * np.abs(targets).max()
+    plan: Plan
+    states: Array  #: The log's, after any transformer: shape (u, d).
+    theta: Array  #: Their weights, shape (d,).
+    error: float  #: The standard error of the last round's Q.
+    rng: np.random.Generator
+
+    def regression(self, data: Transitions, y: Array, saving: float = SAVING) -> Fit:
+        """Prepare to fit targets like y, (n,), with a ridge and a width to suit."""
+        plan, states, theta, _, rng = self
+        if plan.regressor is not None:
+            regressor = seeded_clone(plan.regressor, draw_seed(rng))
+            return partial(fit_regressors, regressor, states, np.sqrt(theta), data)
+        few = rng.permutation(len(y))[: 4 * SAMPLE]
+        sample = states[data.before[few]], y[few, None], data.actions[few]
+        folds = Folds(Log(*sample, data.stretches[few]), CENTRES // 3, rng, 1)
+        setting = folds.descend(theta, USUAL, ["ridge", "width"], saving)[0]
+        rows = states, data.before, data.actions, y, len(data.labels)
+        # A fit costs its states times the square of its centres, so repeats buy more.
+        centres = int(CENTRES * max(len(y) / len(states), 1) ** 0.5)
+        return Regression(*rows, theta, setting, centres, rng, again=True).fit
+
+    def sweep(
+        self, fit: Fit, data: Transitions, targets: Array
+    ) -> tuple[Q, Array, Array, bool]:
+        """Fit Q to the targets and make new ones, again and again.
+
+        A round makes its share of the sweeps. On a fixed log it stops once they have
+        converged, but not while the policy still changes, as in value iteration.
+        Returns the last Q, its values at the states, its targets, and if they settled.
+        """
+        *_, gamma, offline, rounds = self.plan
+        change, policy = np.inf, np.zeros(len(data.states))
+        for done in range(1, MOST_SWEEPS + 1):
+            (model, q, margin), before = fit(targets), targets
+            targets, traces = q_targets(q, data, gamma, self.error, offline * margin)
+            # This many sweeps shrink the error of Q about e times.
+            horizon = (1 - gamma * traces.mean()) / (1 - gamma)
+            drift = horizon * np.abs(targets - before).mean()
+            earlier, change = change, np.abs(targets - before).max()
+            former, policy = policy, q.argmax(axis=1)
+            improving = offline and change < earlier and (policy != former).any()
+            converged = offline and drift <= targets.std() / 100
+            if not improving and (converged or done >= 3 + DECAY * horizon / rounds):
+                break
+        bounds = value_bounds(data.rewards, gamma * ~data.terminated)
+        best = q.max(axis=1)[data.before]
+        drift += np.abs(best - best.clip(*bounds)).mean()
+        return model, q, targets, drift <= targets.std() + 1e-6 * np.abs(targets).max()
+
+    def without_luck(self, data: Transitions) -> Transitions:
+        """Replace the rewards of the steps that go on by a regression of them.
+
+        A policy can repeat such a step for ever, and would be paid its luck each time.
+        Rewards need a ridge of their own, being far noisier for their size than Q.
+        """
+        rewards, on = data.rewards.copy(), data.take(~data.terminated)
+        if len(np.unique(on.rewards)) > 1:
+            means = self.regression(on, on.rewards, saving=0)(on.rewards)[1]
+            rewards[~data.terminated] = means[on.before, on.actions]
+        return data._replace(rewards=rewards)
+
+    def cross_fit(self, data: Transitions, q: Array) -> "Forecast":
+        """Learn a policy on each half of a log, and value it on the other half.
+
+        Both start from Q at the states, (u, n_actions). A step that Q fits exactly,
+        from a state that recurs, holds no luck and is in both halves. So a table
+        without noise keeps all its cells.
+        """
+        gamma, stretches = self.plan.gamma, data.stretches
+        targets = q_targets(q, data, gamma, 0)[0]
+        exact = np.abs(targets - q[data.before, data.actions]) <= 1e-6 * np.ptp(targets)
+        exact &= np.bincount(data.before)[data.before] > 1
+        side = self.rng.permutation(stretches[-1] + 1)[stretches] % 2
+        halves = [self.without_luck(data.take(exact | (side == s))) for s in (0, 1)]
+        sweeps, models = int(min(3 + DECAY / 2 / (1 - gamma), MOST_SWEEPS)), []
+        for own, other in permutations(halves):
+            start = q_targets(q, own, gamma, self.error)[0]
+            policy = self.sweep(self.regression(own, start), own, start)[0]
+            start = q_targets(q, other, gamma, 0)[0]
+            fit, chosen = (
+                self.regression(other, start),
+                policy(self.states, True).argmax(1),
+            )
+            steps = other.rewards, gamma * ~other.terminated, other.after
+            models += [policy, evaluate_q(fit, *steps, chosen, start, sweeps)[0]]
+        return Forecast(*models)
 
 
-def cross_fit(
-    regress: Callable[..., Fit],
-    data: Transitions,
-    states: Array,
-    q: Array,
-    plan: Plan,
-    error: float,
-    rng: np.random.Generator,
-) -> Forecast | None:
-    """Learn a policy on each half of a log, and value it on the other half.
+@stored("forecast")
+class Forecast(NamedTuple):
+    """Two policies, each from half of a log, and the Q of each from the other half."""
 
-    Both start from Q at the log's states, (u, n_actions). A step that Q fits exactly,
-    from a state that recurs, holds no luck and is in both halves. So a table without
-    noise keeps all its cells.
-    """
-    if not (stretches := data.stretches).any():
-        return None
-    targets = q_targets(q, data, plan.gamma, 0)[0]
-    exact = np.abs(targets - q[data.before, data.actions]) <= 1e-6 * np.ptp(targets)
-    exact &= np.bincount(data.before)[data.before] > 1
-    first = rng.permutation(stretches[-1] + 1)[stretches] % 2 == 0
-    sides = first | exact, ~first | exact
-    halves = [without_luck(regress, data.take(side)) for side in sides]
-    sweeps = int(min(3 + DECAY / 2 / (1 - plan.gamma), MOST_SWEEPS))
-    policies, values = [], []
-    for own, other in permutations(halves):
-        start = q_targets(q, own, plan.gamma, error)[0]
-        policies.append(sweep(regress(own, start), start, own, plan, error)[0])
-        start = q_targets(q, other, plan.gamma, 0)[0]
-        steps = other.rewards, plan.gamma * ~other.terminated, other.after
-        fit, chosen = regress(other, start), policies[-1](states, True).argmax(axis=1)
-        values.append(evaluate_q(fit, *steps, chosen, start, sweeps)[0])
-    return Forecast(*policies, *values)
+    first: Q
+    of_first: Q
+    second: Q
+    of_second: Q
 
+    def __call__(self, X: Array, chosen: Array) -> Array:
+        """Return Q, (n, n_actions), at X, (n, d), for a policy that has `chosen`, (n,).
 
-def without_luck(regress: Callable[..., Fit], data: Transitions) -> Transitions:
-    """Replace the rewards of the steps that go on by a regression of them.
-
-    A policy can repeat such a step for ever, and would be paid its luck each time. The
-    rewards need a ridge of their own, as they are far noisier for their size than Q.
-    """
-    rewards, going_on = data.rewards.copy(), ~data.terminated
-    if going_on.any() and np.ptp(rewards[going_on]):
-        on = data.take(going_on)
-        means = regress(on, on.rewards, saving=0)(on.rewards)[1]
-        rewards[going_on] = means[on.before, on.actions]
-    return data._replace(rewards=rewards)
+        It is the mean of the two Q's, shifted so that the chosen action is worth what
+        each half's own choice is worth to the other half.
+        """
+        rows, a, b = np.arange(len(X)), self.of_first(X), self.of_second(X)
+        held_out = a[rows, self.first(X, True).argmax(axis=1)]
+        held_out += b[rows, self.second(X, True).argmax(axis=1)]
+        return (a + b + (held_out - (a + b)[rows, chosen])[:, None]) / 2
 
 
 @stored("regressor q")
@@ -246,50 +276,27 @@ class RegressorQ(NamedTuple):
     untried: Array  #: Shape (n_actions,).
 
     def __call__(self, X: Array, cautious: bool = False) -> Array:
-        """Return Q, (n, n_actions), at rows X, (n, d). A regressor has no doubt."""
+        """Return Q, (n, n_actions), at rows X, (n, d). A regressor has no margin."""
         q = np.tile(self.untried, (len(X), 1))
         for action, regressor in self.regressors.items():
             q[:, action] = np.ravel(regressor.predict(X * self.stretch))
         return q
 
 
-def regression(
-    regressor: Regressor | None,
-    states: Array,
-    theta: Array,
-    rng: np.random.Generator,
-    data: Transitions,
-    targets: Array,
-    saving: float = SAVING,
-) -> Fit:
-    """Prepare to fit Q on some steps, by kernel ridge or by the caller's regressor."""
-    if regressor is None:
-        few = rng.permutation(len(targets))[: 4 * SAMPLE]
-        sample = states[data.before[few]], targets[few, None], data.actions[few]
-        folds = Folds(Log(*sample, data.stretches[few]), CENTRES // 3, rng, 1)
-        setting = folds.descend(theta, USUAL, ["ridge", "width"], saving)[0]
-        rows = states, data.before, data.actions, targets, len(data.labels)
-        # A fit costs its states times the square of its centres, so repeats buy more.
-        centres = int(CENTRES * max(len(targets) / len(states), 1) ** 0.5)
-        return Regression(*rows, theta, setting, centres, rng, again=True).fit
-    regressor, stretch = seeded_clone(regressor, draw_seed(rng)), np.sqrt(theta)
-    Z = states * stretch
-
-    def fit(targets: Array) -> tuple[RegressorQ, Array, Array]:
-        fitted = {}
-        for action in np.unique(data.actions).tolist():
-            steps = data.actions == action
-            try:
-                fitted[action] = clone(regressor).fit(
-                    Z[data.before[steps]], targets[steps]
-                )
-                fitted[action].predict(Z[:1])
-            except ValueError as error:
-                raise ValueError(
-                    f"The regressor failed on action {data.labels[action]}, which was "
-                    f"taken {steps.sum()} times: {error}"
-                ) from error
-        model = RegressorQ(stretch, fitted, np.full(len(data.labels), targets.min()))
-        return model, model(states), np.zeros(1)
-
-    return fit
+def fit_regressors(
+    regressor: Regressor, states: Array, stretch: Array, data: Transitions, y: Array
+) -> tuple[RegressorQ, Array, Array]:
+    """Stand in for `Regression.fit`, with a clone of a regressor for each action."""
+    model = RegressorQ(stretch, {}, np.full(len(data.labels), y.min()))
+    for action in np.unique(data.actions).tolist():
+        steps = data.actions == action
+        X = states[data.before[steps]] * stretch
+        try:
+            model.regressors[action] = clone(regressor).fit(X, y[steps])
+            model.regressors[action].predict(X[:1])
+        except ValueError as error:
+            raise ValueError(
+                f"The regressor failed on action {data.labels[action]}, which was "
+                f"taken {len(X)} times: {error}"
+            ) from error
+    return model, model(states), np.zeros(1)

@@ -1,12 +1,13 @@
-"""Check an environment, and turn its observations into rows."""
+"""Check an environment, turn its observations into rows, and score an agent in it."""
 
-from typing import Any
+from typing import Any, Protocol
 
 import gymnasium
 import numpy as np
 from gymnasium import spaces
 
-from ..validation import Array
+from ..stats import Estimate, interval
+from ..validation import Array, Seed, check_count, draw_seed
 
 
 def check_one_env(env: object) -> None:
@@ -49,7 +50,7 @@ def _flattens(space: spaces.Space) -> bool:
         return False
 
 
-def key_order(space: spaces.Space) -> list[str]:
+def key_order(space: spaces.Space | None) -> list[str]:
     """List the keys of every `Dict` in a space, in the order of flattening."""
     if isinstance(space, spaces.Dict):
         return [k for key, part in space.items() for k in (key, *key_order(part))]
@@ -107,3 +108,49 @@ def check_finite(row: Array) -> Array:
         column = np.flatnonzero(~np.isfinite(row))[0]
         raise ValueError(f"An observation has NaN or infinity in column {column}.")
     return row
+
+
+class Actor(Protocol):
+    """Anything that can play."""
+
+    def act(self, observation: Any) -> object:
+        """Choose an action."""
+
+
+def evaluate_agent(
+    agent: Actor, env: gymnasium.Env, episodes: int = 10, *, random_state: Seed = None
+) -> Estimate:
+    """Play whole episodes, and return the mean of their undiscounted returns.
+
+    Parameters
+    ----------
+    agent : FittedQ, or anything else with ``act(observation)``
+        It chooses each action, and learns nothing here.
+    env : gymnasium.Env
+        Its episodes must end; if they may not, wrap it in a ``TimeLimit``.
+    episodes : int, default=10
+        How many to play. More make the interval narrower.
+    random_state : int, Generator, RandomState or None, default=None
+        Seeds each episode's reset.
+
+    Returns
+    -------
+    Estimate
+        The ``mean``, and the ``low`` and ``high`` ends of its 95% interval, by
+        Student's t.
+    """
+    if not hasattr(agent, "act"):
+        raise TypeError(
+            f"agent needs a method act(observation), which {type(agent).__name__} "
+            "lacks. For a policy, pass "
+            "types.SimpleNamespace(act=lambda x: policy.predict([x])[0])."
+        )
+    check_one_env(env)
+    rng = np.random.default_rng(draw_seed(random_state))
+    returns = np.zeros(check_count(episodes, "episodes"))
+    for episode in range(episodes):
+        seen, ended, cut = env.reset(seed=draw_seed(rng))[0], False, False
+        while not (ended or cut):
+            seen, reward, ended, cut, _ = env.step(agent.act(seen))
+            returns[episode] += np.asarray(reward).item()
+    return interval(returns)

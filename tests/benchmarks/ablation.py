@@ -59,7 +59,9 @@ def last_fit():
     """Make the agent refit until its last step, and return that fit."""
     with (
         mock.patch("metricrl.control.agent.TRIALS", 0),
-        mock.patch.object(exploration.Explorer, "best", lambda _, fits, **__: fits[-1]),
+        mock.patch.object(
+            exploration.Explorer, "best", lambda run, **_: run.rounds[-1]
+        ),
     ):
         yield
 
