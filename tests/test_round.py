@@ -20,9 +20,9 @@ def one_step_log(noise=0.1, n=600):
     return check_log(X, actions, rewards, X, np.ones(n), None)
 
 
-def rounds(data, count, metric):
+def rounds(data, count, metric, offline=False):
     plan, rng, done = (
-        Plan(metric, None, 0.9, False, count),
+        Plan(metric, None, 0.9, offline, count + 1),
         np.random.default_rng(0),
         [],
     )
@@ -49,9 +49,9 @@ def test_a_round_leaves_the_last_as_it_was():
 
 def test_the_standard_error_is_about_the_true_error_and_falls_with_evidence():
     errors = []
-    for n in 300, 4800:
+    for n in 100, 1600:
         data = one_step_log(noise=1, n=n)
-        last = rounds(data, 1, QMetric())[0]
+        last = rounds(data, 1, QMetric(), offline=True)[0]
         miss = last.values(data.states) - data.states[:, :1] * [-1, 1]
         assert 1 / 3 < last.error / np.sqrt(np.mean(miss**2)) < 3
         errors.append(last.error)

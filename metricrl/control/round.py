@@ -35,8 +35,8 @@ MOST_SWEEPS = 2000  # in one round, however near gamma is to 1
 REFIT_EVERY = 4  # rounds between fits of the metric
 SAMPLE = 2000  # steps that fit the metric; four times as many choose ridge and width
 
-# Targets are made from Q, so they flatter a fit that follows Q's own errors. Each round
-# therefore starts from a smooth fit, and leaves it only for a clear saving in error.
+# Targets are made from Q, so they flatter a fit that follows Q's own errors. An agent
+# that acts on each fit therefore leaves a smooth one only for a clear saving in error.
 USUAL, SAVING = Setting(ridge=0.3, sharing=5.0, width=2.0), 0.03
 
 
@@ -164,7 +164,7 @@ class Learner(NamedTuple):
     error: float  #: The standard error of the last round's Q.
     rng: np.random.Generator
 
-    def regression(self, data: Transitions, y: Array, saving: float = SAVING) -> Fit:
+    def regression(self, data: Transitions, y: Array) -> Fit:
         """Prepare to fit targets like y, (n,), with a ridge and a width to suit."""
         plan, states, theta, _, rng = self
         if plan.regressor is not None:
@@ -173,6 +173,7 @@ class Learner(NamedTuple):
         few = rng.permutation(len(y))[: 4 * SAMPLE]
         sample = states[data.before[few]], y[few, None], data.actions[few]
         folds = Folds(Log(*sample, data.stretches[few]), CENTRES // 3, rng, 1)
+        saving = 0 if plan.offline else SAVING
         setting = folds.descend(theta, USUAL, ["ridge", "width"], saving)[0]
         rows = states, data.before, data.actions, y, len(data.labels)
         # A fit costs its states times the square of its centres, so repeats buy more.
@@ -215,7 +216,7 @@ class Learner(NamedTuple):
         """
         rewards, on = data.rewards.copy(), data.take(~data.terminated)
         if len(np.unique(on.rewards)) > 1:
-            means = self.regression(on, on.rewards, saving=0)(on.rewards)[1]
+            means = self.regression(on, on.rewards)(on.rewards)[1]
             rewards[~data.terminated] = means[on.before, on.actions]
         return data._replace(rewards=rewards)
 
