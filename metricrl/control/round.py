@@ -185,12 +185,12 @@ class Learner(NamedTuple):
     ) -> tuple[Q, Array, Array, bool]:
         """Fit Q to the targets and make new ones, again and again.
 
-        A round makes its share of the sweeps. On a fixed log it stops once they have
-        converged, but not while the policy still changes, as in value iteration.
+        A round makes its share of the sweeps. On a fixed log it goes on while they
+        converge, until the change to come is small beside the standard error of Q.
         Returns the last Q, its values at the states, its targets, and if they settled.
         """
         *_, gamma, offline, rounds = self.plan
-        change, policy = np.inf, np.zeros(len(data.states))
+        change = np.inf
         for done in range(1, MOST_SWEEPS + 1):
             (model, q, margin), before = fit(targets), targets
             targets, traces = q_targets(q, data, gamma, self.error, offline * margin)
@@ -198,10 +198,9 @@ class Learner(NamedTuple):
             horizon = (1 - gamma * traces.mean()) / (1 - gamma)
             drift = horizon * np.abs(targets - before).mean()
             earlier, change = change, np.abs(targets - before).max()
-            former, policy = policy, q.argmax(axis=1)
-            improving = offline and change < earlier and (policy != former).any()
-            converged = offline and drift <= targets.std() / 100
-            if not improving and (converged or done >= 3 + DECAY * horizon / rounds):
+            converged = horizon * change <= min(self.error, targets.std()) / 10
+            enough = done >= 3 + DECAY * horizon / rounds
+            if (converged or (enough and change >= earlier)) if offline else enough:
                 break
         bounds = value_bounds(data.rewards, gamma * ~data.terminated)
         best = q.max(axis=1)[data.before]
