@@ -6,11 +6,12 @@ import pytest
 from gymnasium import spaces
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
+from sklearn.frozen import FrozenEstimator
 from sklearn.neighbors import KNeighborsRegressor
 from test_control import Slider
 from test_control_inputs import VIEWS, Corridor, agent
 
-from metricrl import AddDistractors, FittedQ, evaluate_agent
+from metricrl import AddDistractors, FittedQ, QMetric, evaluate_agent
 from metricrl.control.round import add_round
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -158,3 +159,16 @@ def test_a_generator_that_is_assigned_fixes_the_distractors():
         return env.reset()[0]
 
     assert np.array_equal(first(0), first(0)) and (first(0) != first(1)).all()
+
+
+def test_a_feature_of_faint_weight_cannot_blind_the_policy_from_afar():
+    rng = np.random.default_rng(0)
+    X, actions = rng.uniform(-1, 1, (400, 2)), rng.integers(2, size=400)
+    faint = FrozenEstimator(QMetric().fit_weights(X, [1, 0.01]))
+    rest = {"rewards": (2 * actions - 1) * X[:, 0], "terminated": np.ones(400)}
+    learned = FittedQ(faint, random_state=0).fit(
+        X, actions=actions, next_states=X, **rest
+    )
+    with pytest.warns(UserWarning, match="far outside"):
+        q = learned.q_values([[-0.5, 100], [0.5, 100]])
+    assert q == pytest.approx(np.array([[0.5, -0.5], [-0.5, 0.5]]), abs=0.1)

@@ -364,5 +364,5 @@ class FittedQ(GreedyPolicy):
         if cautious:
             q = learned.values(states, cautious=self._space is None)
         else:
-            q = within_bounds(learned.expected(states), *self._bounds)
+            q = within_bounds(learned.values(states, honest=True), *self._bounds)
         return q, hash_rows(seen, self._seed)

@@ -61,20 +61,26 @@ class Round(NamedTuple):
     q: Q  #: Of states that `transformer` has mapped.
     error: float  #: The standard error of that Q.
     settled: bool  #: False if Q may still be off by as much as its targets vary.
+    limits: tuple[Array | float, Array | float] = (
+        -np.inf,
+        np.inf,
+    )  #: Of its log's features.
     forecast: "Forecast | None" = None  #: What its policy is worth, after a fixed log.
 
-    def values(self, states: Array, cautious: bool = False) -> Array:
-        """Return the Q that it acts on, (n, n_actions), at states, (n, d)."""
-        with np.errstate(under="ignore"):
-            return self.q(embed(self.transformer, states, states), cautious)
-
     @np.errstate(under="ignore")
-    def expected(self, states: Array) -> Array:
-        """Return the forecast, (n, n_actions), or else the Q that it acts on."""
+    def values(
+        self, states: Array, cautious: bool = False, honest: bool = False
+    ) -> Array:
+        """Return Q, (n, n_actions), at states, (n, d); if `honest`, any forecast of it.
+
+        Beyond its log, Q stays as it is at the edge. Kernels alone would fade to a
+        constant there, and one feature of faint weight could blind the policy.
+        """
+        states = states.clip(*self.limits)
         X = embed(self.transformer, states, states)
-        return (
-            self.forecast(X, self.q(X, True).argmax(1)) if self.forecast else self.q(X)
-        )
+        if honest and self.forecast:
+            return self.forecast(X, self.q(X, True).argmax(axis=1))
+        return self.q(X, cautious)
 
 
 @one_thread()
@@ -115,7 +121,8 @@ def add_round(
     # 5. Nothing will test the policy of a fixed log, so its value is forecast.
     final = plan.offline and number == plan.rounds - 1 and len(targets) > 1
     forecast = learner.cross_fit(data, q) if final else None
-    learned = metric, transformer, model, error, settled, forecast
+    limits = data.states.min(axis=0), data.states.max(axis=0)
+    learned = metric, transformer, model, error, settled, limits, forecast
     rounds.append(Round(number, len(targets), *learned))
 
 
