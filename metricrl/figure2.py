@@ -18,7 +18,7 @@ TRAIN_STEPS, TEST_STEPS = 200, 300
 #: Each method is a function from a seed to an unfitted policy.
 METHODS: dict[str, Callable[[int], Any]] = {
     "metric_learning": lambda seed: NeighborPolicy(
-        QMetric(objective="entropy"), random_state=seed
+        QMetric("entropy", eta="paper", start="equal"), random_state=seed
     ),
     "least_squares": lambda seed: LeastSquaresPolicy("min_norm", random_state=seed),
     "least_squares_basic": lambda seed: LeastSquaresPolicy("basic", random_state=seed),

@@ -50,6 +50,19 @@ def neighbors(K: Array, Y: Array) -> tuple[float, Array]:
     return float(np.vdot(weight * error, error)) / len(K), pull @ Y.T
 
 
+def agreement(K: Array, L: Array) -> tuple[float, Array]:
+    r"""Minus the sum, over rows, of how like its neighbours' Q a row's Q is.
+
+    .. math:: -\sum_j \frac{\sum_k K_{jk} L_{jk}}{\sum_k K_{jk}}
+
+    K has a zero diagonal. With each sum over all pairs, and a logarithm, this would be
+    the conditional entropy of order 2, for the kernels :math:`\sqrt K, \sqrt L`.
+    """
+    mass = K.sum(axis=1, keepdims=True)
+    alike = np.einsum("jk,jk->j", K, L)[:, None] / mass
+    return -float(alike.sum()), (alike - L) / mass
+
+
 def _centered(M: Array) -> Array:
     means = M.mean(axis=0)
     return M - means - means[:, None] + means.mean()

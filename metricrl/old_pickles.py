@@ -18,6 +18,8 @@ from .experiment import baselines, tasks
 from .metric import QMetric, increments
 from .metric.routing import embed
 from .policy.base import range_of
+from .regression import model
+from .regression.nystrom import Basis as KernelBasis
 from .regression.nystrom import batches
 from .regression.scaling import soften
 from .storage import State, StoredEstimator, stored
@@ -138,8 +140,12 @@ def _round(view: State, q: Any, settled: bool, **_: Any) -> Round:
     return Round(-1, 0, view["metric"], view["transformer"], q, np.inf, settled)
 
 
-stored("view")(lambda **fields: fields)  # type: ignore[type-var]
-stored("round")(_round)  # type: ignore[type-var]
+stored("view")(lambda **fields: fields)
+stored("round")(_round)
+stored("bumps")(lambda **fields: KernelBasis(**fields))
+stored("kernel q")(
+    lambda bumps, doubt, **fields: model.KernelQ(bumps, margins=doubt, **fields)
+)
 
 
 def upgrade(estimator: StoredEstimator, found: int, state: State) -> State:

@@ -1,6 +1,5 @@
 """The paper's optimisation: Eq. 3 as a function, and Eq. 2 as a loop over it."""
 
-import warnings
 from functools import partial
 
 import numpy as np
@@ -117,13 +116,6 @@ def rescale(marginal: Problem, metric: Array, eta: float) -> Array:
 
 
 def reachable(marginal: Problem, metric: Array, eta: float) -> float:
-    """Return eta or, with a warning, less if even a needle-thin kernel falls short."""
+    """Return eta, or less if even a needle-thin kernel falls short of it."""
     most = marginal.loss(stretch(metric, NEEDLE))
-    if eta < most:
-        return eta
-    warnings.warn(
-        f"eta = {eta:.3f} nats is out of reach: these states give S(K) at most "
-        f"{most:.3f}. Fitting at eta = {HEADROOM * most:.3f} instead.",
-        stacklevel=2,
-    )
-    return HEADROOM * most
+    return eta if eta < most else HEADROOM * most

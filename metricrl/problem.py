@@ -1,7 +1,7 @@
 """An objective summed over blocks of rows, as a function of the metric."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -39,14 +39,6 @@ class Problem:
     blocks: list[Block]
     objective: Objective
     kernel: Callable[..., Array] = gram
-
-    def mapped(self, function: Callable[[Array], Array]) -> "Problem":
-        """Return the same problem on a function of each block's states."""
-        return replace(self, blocks=[b._replace(X=function(b.X)) for b in self.blocks])
-
-    def on(self, features: Array) -> "Problem":
-        """Return the same problem on some of its features."""
-        return self.mapped(lambda X: X.take(features, axis=1))
 
     def loss(self, metric: Array) -> float:
         """Return the loss alone."""
@@ -110,7 +102,7 @@ def gram_blocks(
     Z: Array, q: Array, groups: list[Array], q_width: float, rng: np.random.Generator
 ) -> list[Block]:
     """Pair states, (n, d), with Q-values, (n, m); each set of rows counts alike."""
-    q = q / (q_width * np.sqrt(2 * q.shape[1]))
+    q = q / (q_width * np.sqrt(2))
     return [
         Block(Z[rows], q[rows], len(rows) / len(group) / len(groups))
         for group in groups

@@ -6,11 +6,11 @@ from typing import Any, TypeAlias, TypeVar
 from sklearn.base import BaseEstimator
 
 State: TypeAlias = dict[str, Any]
-Part = TypeVar("Part", bound=type)
+Part = TypeVar("Part", bound=Callable[..., Any])
 
 FORMAT = 4  # formats 1 and 2 carried no number
 
-_parts: dict[str, type] = {}
+_parts: dict[str, Callable[..., Any]] = {}
 
 
 def stored(name: str) -> Callable[[Part], Part]:

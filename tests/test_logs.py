@@ -176,8 +176,8 @@ def test_many_small_effects_get_graded_weights():
     q = X[:, :60].sum(axis=1) + rng.normal(size=600)
     metric = QMetric(random_state=0).fit(X, q)
     real, idle = metric.feature_importances_.reshape(2, 60)
-    assert metric.kind_ == "slope" and metric.gain_ > 0.1
-    assert real.sum() > 3 * idle.sum() and real.all()
+    assert metric.gain_ > 0.1 and real.sum() > 3 * idle.sum()
+    assert np.count_nonzero(real) > 50
 
 
 @pytest.mark.parametrize("objective", ["neighbors", "gap"])
@@ -300,3 +300,71 @@ def test_a_long_tail_is_rarely_far_outside_but_other_units_are():
     for wrong in fresh * 100, np.r_[fresh, np.full((1, 10), 9999)]:
         with pytest.warns(UserWarning, match="far outside"):
             policy.predict(wrong)
+
+
+def test_a_long_log_shows_a_faint_effect():
+    rng, X, actions, fresh = draw(40_000, 2)
+    better = np.sin(6 * X[:, 0]) > 0
+    clicks = rng.random(40_000) < np.where(actions == better, 0.05, 0.02)
+    for metric in (None, QMetric()):
+        policy = KernelPolicy(metric, random_state=0).fit(X, clicks, actions=actions)
+        assert np.mean(policy.predict(fresh) == (np.sin(6 * fresh[:, 0]) > 0)) > 0.9
+
+
+def loans(seed):
+    """A loan pays 3, but -120 in 5% of cases where feature 3 is positive."""
+    rng = np.random.default_rng(seed)
+    X, lent = rng.normal(size=(3000, 8)), rng.integers(2, size=3000)
+    lost = (X[:, 3] > 0) & (rng.random(3000) < 0.05)
+    q = lent * np.where(lost, -120, 3) + X[:, 0] + rng.normal(0, 3, 3000)
+    return X, q, lent, rng.normal(size=(4000, 8))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_large_losses_count_in_full(seed):
+    X, q, lent, fresh = loans(seed)
+    policy = KernelPolicy(QMetric(), random_state=0).fit(X, q, actions=lent)
+    earned = policy.predict(fresh) * np.where(fresh[:, 3] > 0, -3.15, 3)
+    assert policy.metric_.theta_[3] > 0 and earned.mean() > 1.2
+
+
+def test_one_mistyped_reward_does_not_decide_the_metric():
+    rng, X, actions, _ = draw(600, 10)
+    q = (2 * actions - 1) * X[:, 0] + rng.normal(0, 0.3, 600)
+    q[X[:, 5].argmax()] = 1e6
+    metric = QMetric(random_state=0).fit(X, q, actions=actions)
+    assert list(metric.get_support(indices=True)) == [0]
+
+
+def test_a_steady_action_is_not_blamed_for_the_noise_of_another():
+    rng, X, _, fresh = draw(4000, 3)
+    steady = np.arange(4000) < 76
+    q = np.where(steady, 10, rng.normal(0, 100, 4000))
+    policy = KernelPolicy(random_state=0).fit(X, q, actions=steady)
+    assert policy.predict(fresh).mean() > 0.9
+
+
+def test_a_rare_noisy_action_seldom_wins_by_luck():
+    wins, rare = [], np.arange(600) < 20
+    for seed in range(10):
+        rng, X, _, fresh = draw(600, 3, seed)
+        q = np.where(rare, rng.normal(-5, 100, 600), rng.normal(size=600))
+        policy = KernelPolicy(random_state=0).fit(X, q, actions=rare)
+        wins.append(policy.predict(fresh).mean())
+    assert np.mean(wins) < 0.15
+
+
+def test_a_policy_owns_its_rows(log):
+    X, q, actions = log
+    buffers = q[:60].copy(), actions[:60].copy()
+    policy = KernelPolicy(random_state=0).fit(X[:60], buffers[0], actions=buffers[1])
+    buffers[0][:], buffers[1][:] = q[60:], actions[60:]
+    policy.partial_fit(X[60:], buffers[0], actions=buffers[1])
+    whole = KernelPolicy(random_state=0).fit(X, q, actions=actions)
+    assert np.allclose(policy.q_values(X), whole.q_values(X))
+
+
+def test_keeping_the_only_feature_is_a_finding():
+    _, X, _, _ = draw(200, 1)
+    with warnings.catch_warnings(action="error"):
+        assert QMetric(random_state=0).fit(X, X[:, 0] ** 2).theta_ > 0

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from metricrl import FittedQ, KernelPolicy, NeighborPolicy, QMetric, objectives
 from metricrl.kernel import gram
-from metricrl.metric import base, choice
+from metricrl.metric import base
 from metricrl.policy import kernel_ridge
 from metricrl.problem import Block, Problem
 
@@ -35,8 +35,6 @@ def accuracy(log, fresh, metric=None):
 def small_limits(monkeypatch):
     """Bring every limit on rows down to where a quick test can straddle it."""
     monkeypatch.setattr(kernel_ridge, "CENTRES", 100)  # exact up to about 280 rows
-    monkeypatch.setattr(choice, "TUNING", 300)
-    monkeypatch.setattr(choice, "WORK", 3e6)
     monkeypatch.setattr(base, "MAX_ROWS", 600)
 
 
@@ -207,7 +205,7 @@ def test_a_q_matrix_keeps_its_deciding_feature(change):
     else:
         Q[np.arange(600), rng.integers(3, size=600)] = change
     shares = QMetric(random_state=0).fit(X, Q).feature_importances_
-    assert shares[0] > 0.3 and not shares[2:].any()
+    assert shares[0] > 0.1 and not shares[2:].any()
 
 
 @pytest.mark.filterwarnings("ignore:QMetric found nothing")

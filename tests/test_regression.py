@@ -10,8 +10,14 @@ from sklearn.kernel_ridge import KernelRidge
 
 from metricrl.regression.evidence import action_means, find_cells, split_scatter
 from metricrl.regression.log import Log
-from metricrl.regression.nystrom import Bumps, CentreSolver, ExactSolver, Setting
-from metricrl.regression.slopes import balance, squared_slopes
+from metricrl.regression.nystrom import (
+    Basis,
+    ExactSolver,
+    NystromSolver,
+    Setting,
+    at_width,
+    ridge_path,
+)
 from metricrl.regression.tuning import Folds, regress
 
 rng = np.random.default_rng(0)
@@ -26,36 +32,47 @@ cells = find_cells(np.arange(60), actions, 60, 3)
 def test_the_kernels_are_laplace_and_gauss(smooth, kernel):
     Z = X * theta**0.5
     Z /= 2 * np.sqrt(np.mean(np.sum((Z[:20, None] - Z[:20]) ** 2, axis=2)))
-    ours = Bumps.around(X[:20] + 1e3, theta, 2, smooth)(X[20:] + 1e3)
+    ours = Basis.around(X[:20] + 1e3, at_width(theta, X[:20], 2), smooth)(X[20:] + 1e3)
     assert np.allclose(ours, kernel(Z[20:], Z[:20]), atol=1e-3)
 
 
 @given(st.floats(0.01, 10), st.floats(0.01, 1000))
 def test_both_solvers_agree_with_scikit_learn(ridge, sharing):
-    bumps, setting = Bumps.around(X, theta, 1, False), Setting(ridge, sharing)
-    F = bumps(X)
+    basis, setting = Basis.around(X, at_width(theta, X, 1)), Setting(ridge, sharing)
+    F = basis(X)
     K = F * ((actions == actions[:, None]) + (sharing - 1) / 3)
     expected = KernelRidge(ridge, kernel="precomputed").fit(K, y, weights).predict(K)
     problem = cells, weights, setting, F.__getitem__
-    for solve in (ExactSolver(*problem), CentreSolver(*problem, bumps)):
+    for solve in (ExactSolver(*problem), NystromSolver(*problem, basis)):
         assert np.allclose((F @ solve(y))[range(60), actions], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("smooth", [False, True])
 def test_slopes_match_finite_differences(smooth):
     log = Log(X[:30], y[:30, None], actions[:30])
-    q = regress(log, 3, theta, Setting(smooth=smooth), 30, seed=0)
+    q = regress(log, theta, Setting(smooth=smooth), 30, seed=0)
     # The Laplace kernel has a tip at each centre, where it has no slope.
-    away = X[30:][smooth | (q.bumps(X[30:]).max(axis=1) < 0.98)]
+    away = X[30:][smooth | (q.basis(X[30:]).max(axis=1) < 0.98)]
     assert len(away) > 5
     slopes = np.array([approx_fprime(x, lambda x: q(x[None])[0]) for x in away])
     shared = slopes.mean(axis=1, keepdims=True)
     expected = [(s**2).mean(axis=0).sum(axis=0) for s in (shared, slopes - shared)]
-    assert np.allclose(squared_slopes(q, away), expected, atol=1e-5)
+    assert np.allclose(q.squared_slopes(away), expected, atol=1e-5)
 
 
-def test_the_value_never_outweighs_the_advantages():
-    assert (balance(100, 4), balance(1, 4), balance(100, 0)) == (0.04, 1, 1)
+def test_a_path_of_ridges_agrees_with_scikit_learn():
+    basis, Y = Basis.around(X, theta), np.c_[y, X[:, 0]]
+    for ridge, w in zip((0.1, 3), ridge_path(basis, X, Y, (0.1, 3)), strict=True):
+        expected = KernelRidge(ridge, kernel="precomputed").fit(basis(X), Y)
+        assert np.allclose(w, expected.dual_coef_, atol=1e-5)
+
+
+def test_the_judge_of_a_metric_is_the_policys_regression():
+    log = Log(X, np.sin(X[:, :1]), 0 * actions, np.arange(60))
+    folds = Folds(log, 60, np.random.default_rng(0), 1)
+    metrics = [at_width(theta, folds.train[0].Z, Setting().width)]
+    (judged,) = folds.forecast(metrics, [Setting().ridge])
+    assert np.allclose(judged, folds.q_values(theta, Setting()), atol=1e-6)
 
 
 def test_repeats_split_the_scatter_into_its_two_variances():
@@ -96,7 +113,7 @@ def test_tuning_follows_the_noise():
         Log(Z, np.sin(3 * Z[:, :1]) + size * noise, np.zeros(300, int), np.arange(300))
         for size in (0.001, 2)
     )
-    quiet, loud = (Folds(log, 300, rng).tune(np.ones(2), Setting()) for log in logs)
+    quiet, loud = (Folds(log, 300, rng).tune(np.ones(2)) for log in logs)
     assert quiet.smooth and quiet.ridge < 0.01 < loud.ridge
 
 

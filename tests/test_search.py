@@ -5,12 +5,19 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
-from scipy.special import comb
+from scipy.optimize import approx_fprime
+from scipy.spatial.distance import cdist
+from scipy.stats import chi2, norm
 
+from metricrl import threads
 from metricrl.descent import Optimizer
-from metricrl.metric import ranking
-from metricrl.metric.sparse import SparseSearch, choice_nats
-from metricrl.metric.targets import sample_rows, sets_apart
+from metricrl.metric import paths, search
+from metricrl.metric.targets import (
+    balance,
+    sample_rows,
+    sets_apart,
+    standardize_targets,
+)
 from metricrl.regression import scaling
 from metricrl.regression.log import Log
 
@@ -18,28 +25,79 @@ Z = np.random.default_rng(0).uniform(-1, 1, (250, 12)) * 3**0.5
 tables = arrays(float, (20, 3), elements=st.integers(-1000, 1000).map(float))
 
 
-def search(q):
-    log = Log(Z, ((q - q.mean()) / q.std())[:, None], np.zeros(250, int))
-    return SparseSearch(log, np.random.default_rng(0), Optimizer())
+def log_of(q, X=Z, groups=None):
+    groups = np.arange(len(X)) if groups is None else groups
+    return standardize_targets(Log(X, q[:, None], np.zeros(len(X), int), groups))
 
 
-def test_a_pair_is_ranked_first_together_and_by_its_product():
-    found = search(np.sign(Z[:, 3] * Z[:, 7]))
-    together = ranking.rank_together(found.in_fresh_blocks, 12, Optimizer())
-    assert sorted(together) == list(range(12)) and set(together[:2]) == {3, 7}
-    assert set(ranking.rank_pairs(found.problem, np.arange(12))[:2]) == {3, 7}
+def rng():
+    return np.random.default_rng(0)
+
+
+def test_a_marginal_score_is_that_of_a_polynomial_fit():
+    log = log_of(Z[:, 0] ** 2 / 4 + rng().normal(size=250))
+    q, scores = log.Y[:, 0], []
+    for degree in range(1, 7):
+        fits = [np.polynomial.Polynomial.fit(x, q, degree)(x) for x in Z.T]
+        scores.append(norm.isf(chi2.sf(np.square(fits).sum(axis=1), degree)))
+    assert np.allclose(search.marginal_scores(log), np.max(scores, axis=0), atol=0.1)
+
+
+def test_rows_that_share_their_luck_are_less_evidence():
+    groups = np.arange(250) // 25
+    X = Z[groups]
+    log = log_of(rng().normal(size=10)[groups], X, groups)
+    apart = search.marginal_scores(log._replace(groups=np.arange(250)))
+    assert search.marginal_scores(log).max() < 3 < apart.min()
+
+
+def test_the_gradient_matches_finite_differences():
+    log, theta = log_of(Z[:, 0] * Z[:, 1]), np.linspace(0.2, 1, 12)
+    order = rng().permutation(250)  # the width is measured on the first rows drawn
+    width = search.kernel_width(Z[order], theta, order)
+    L = log.Y @ log.Y.T
+
+    def loss(theta):
+        K = np.exp(-cdist(Z, Z, "sqeuclidean", w=theta) / width) - np.eye(250)
+        return -np.sum(K * L / K.sum(axis=1, keepdims=True))
+
+    found = search.gradient(log, theta, rng())
+    assert np.allclose(found, approx_fprime(theta, loss, 1e-6), atol=1e-3)
+
+
+def test_a_pair_outlives_the_other_features():
+    log = log_of(np.sign(Z[:, 3] * Z[:, 7]))
+    kept = [set(np.flatnonzero(theta)) for theta in search.path(log, rng())]
+    assert all(later < earlier for earlier, later in zip(kept, kept[1:], strict=False))
+    assert kept[-2] == set(np.argsort(-paths.by_rank(log, rng()))[:2]) == {3, 7}
+
+
+def test_rows_grow_only_while_the_verdict_is_unclear():
+    X = rng().normal(size=(12_000, 3))
+    noise = np.random.default_rng(1).normal(size=12_000)
+    clear, faint = (
+        search.walk(log_of(size * X[:, 0] + noise, X), search.path, rng())
+        for size in (2, 0.1)
+    )
+    assert len(clear.folds.Y) == 1000 and len(faint.folds.Y) == 12_000 and faint.z > 3
+
+
+def test_the_cores_do_not_change_the_weights(monkeypatch):
+    log, found = log_of(Z[:, 0] + rng().normal(size=250)), []
+    for cores in (1, 3):
+        monkeypatch.setattr(threads, "cpu_count", lambda cores=cores: cores)
+        found.append(search.learn_weights(log, search.path, rng())[0])
+    assert found[0].any() and np.array_equal(*found)
 
 
 def test_the_best_direction_is_the_one_that_q_follows():
     direction = np.linspace(-1, 1, 12) / np.linalg.norm(np.linspace(-1, 1, 12))
-    (found,) = ranking.best_directions(search(Z @ direction).problem, 1)
-    assert abs(found @ direction) > 0.95
+    (A,), gain = paths.best_projection(log_of(Z @ direction), 1, rng(), Optimizer())
+    assert abs(A @ direction) > 0.95 * np.linalg.norm(A) and gain > 0
 
 
-@given(st.integers(1, 300), st.floats(0, 1))
-def test_naming_features_costs_the_log_of_the_choices(d, share):
-    k = int(share * d)
-    assert choice_nats(d, k) == pytest.approx(np.log(comb(d, k)), abs=1e-8)
+def test_the_value_never_outweighs_the_advantages():
+    assert (balance(100, 4), balance(1, 4), balance(100, 0)) == (0.04, 1, 1)
 
 
 @given(tables, st.sampled_from([2.0**-20, 2.0**20]))

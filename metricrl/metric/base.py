@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from ..descent import Optimizer
 from ..kernel import form_of, weights_of
-from ..regression.log import Log
+from ..regression.log import MAX_ROWS, Log
 from ..regression.scaling import per_unit, robust_mean, standardize
 from ..storage import StoredEstimator
 from ..threads import one_thread
@@ -23,9 +23,9 @@ from ..validation import (
     check_new_states,
     draw_seed,
 )
+from .paths import slope_path
+from .search import Walk, learn_weights, path
 from .targets import prepare_targets, sample_rows
-
-MAX_ROWS = 100_000  # that a metric learns from; more rarely change which features win
 
 
 class LearnedMetric(OneToOneFeatureMixin, TransformerMixin, StoredEstimator):
@@ -126,6 +126,32 @@ class LearnedMetric(OneToOneFeatureMixin, TransformerMixin, StoredEstimator):
     ) -> Array:
         """Return weights or a projection of the log: the features that have `scale`."""
         raise NotImplementedError
+
+    def _search(
+        self,
+        log: Log,
+        rng: np.random.Generator,
+        optimizer: Optimizer,
+        slopes: bool = False,
+    ) -> tuple[Array, list[Walk]]:
+        """Learn weights, equal if nothing predicts the targets, and note their errors.
+
+        An error is noted as a share of the plain metric's, through both searches.
+        """
+        log, route = (
+            log.without_copies().held_together(),
+            slope_path if slopes else path,
+        )
+        theta, walks = learn_weights(log, route, rng, again=not slopes)
+        theta, left = theta if walks else theta + 1, 1.0
+        for stage, found in zip(("search", "search again"), walks, strict=False):
+            before = found.errors[0].min() if stage == "search" else found.variance
+            losses = left * found.errors.min(axis=1) / max(before, 1e-30)
+            for loss, metrics in zip(losses, found.metrics, strict=True):
+                optimizer.note(stage, float(loss), metrics[0])
+            left = min(float(losses.min()), left)
+        optimizer.note("final", left, theta)
+        return theta, walks
 
     def _set_metric(self, metric: Array, scale: Array, mean: Array) -> None:
         """Store a metric of standardised features in the caller's units."""

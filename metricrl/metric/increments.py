@@ -17,14 +17,13 @@ from ..validation import (
     check_same_columns,
 )
 from .base import LearnedMetric
-from .sparse import SparseSearch
 
 
 class IncrementMetric(LearnedMetric):
     r"""Learn a distance under which states with like one-step increments are close.
 
     This is the idea of Taylor, Kulis and Sha (2011) as Kriminger et al. describe
-    it, not those authors' algorithm. It is the sparse search of :class:`QMetric`
+    it, not those authors' algorithm. It is the search of :class:`QMetric`
     with the vector :math:`x' - x`, each column standardised, in place of Q, so the
     two differ only in what they take "alike" to mean.
 
@@ -82,4 +81,4 @@ class IncrementMetric(LearnedMetric):
     def _solve(
         self, log: Log, scale: Array, rng: np.random.Generator, optimizer: Optimizer
     ) -> Array:
-        return SparseSearch(log, rng, optimizer).weights()
+        return self._search(log, rng, optimizer)[0]

@@ -1,27 +1,20 @@
 """QMetric: check the input, scale it, and hand it to a solver."""
 
 import warnings
-from functools import partial
+from collections.abc import Sequence
 from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from .. import objectives
-from ..descent import Loss, Optimizer
-from ..kernel import check_theta, prune
-from ..optimizer import (
-    entropy_problems,
-    lagrangian,
-    q_entropy,
-    reachable,
-    rescale,
-    solve,
-)
-from ..problem import Block, Objective, Problem, gram_blocks, with_q_kernel
-from ..regression.log import Log
+from ..descent import Optimizer
+from ..kernel import check_theta
+from ..problem import Objective
+from ..regression.log import MAX_ROWS, Log
+from ..regression.nystrom import Setting
 from ..regression.scaling import robust_mean, standardize
+from ..regression.tuning import regress
 from ..validation import (
     Array,
     Seed,
@@ -33,13 +26,14 @@ from ..validation import (
     check_q,
 )
 from .base import LearnedMetric
-from .choice import judge_projection, learn_metric
-from .sparse import SparseSearch
-from .targets import rebalance, sets_apart, warn_if_in_sequence
+from .matching import match_kernels
+from .paths import best_projection
+from .search import CENTRES, RIDGES, Walk
+from .targets import rebalance, warn_if_in_sequence
 
 OBJECTIVES = ("neighbors", "entropy", "gap", "alignment")
-#: The objectives that held-out rows judge, and the kinds of metric that each tries.
-KINDS = {"neighbors": ("sparse", "slope"), "sparse": ("sparse",), "slope": ("slope",)}
+#: The objectives that are searched for. The others compare K with L, by descent.
+SEARCHED = ("neighbors", "sparse", "slope")
 
 
 class QMetric(LearnedMetric):
@@ -54,29 +48,30 @@ class QMetric(LearnedMetric):
     Parameters
     ----------
     objective : str or callable, default="neighbors"
-        "neighbors" learns a "sparse" metric, which keeps a few features, and a
-        "slope" metric, which grades them all. It keeps the fewest features that
-        predict held-out Q as well as any, and gives the rest exactly 0. If nothing
-        clearly beats the plain standardised distance, every feature stays.
-        Name either to try it alone. "entropy" is the paper's Eq. 2:
+        "neighbors", or "sparse", searches along one path of ever fewer features, and
+        stops where held-out Q is predicted best. A feature that held-out rows can do
+        without gets exactly 0. "slope" weighs features by the slopes of a fitted Q,
+        and is judged alike. "entropy" is the paper's Eq. 2:
         minimise :math:`S_\alpha(K \circ L)` subject to :math:`S_\alpha(K) = \eta`,
         both averaged over actions. "gap" and "alignment" compare K with L and need no
         constraint. So may a function of your own, ``(K, L) -> (loss, dloss/dK)``.
     alpha : float, default=1.01
         The order of the entropy. For "entropy" alone.
-    eta : float or None, default=None
-        The entropy of the states in nats; None is that of the Q-values. For
-        "entropy" alone. An action with over 512 rows is cut into random blocks,
-        and eta is then the mean entropy of a block.
+    eta : float, list of float, "paper" or None, default=None
+        The entropy of the states in nats, for "entropy" alone. "paper" is that of the
+        Q-values. Held-out rows choose from a list, and take the last of those that do
+        equally well. None tries the paper's, and 2 nats more. An action with over 512
+        rows is cut into random blocks, and eta is then the mean entropy of a block.
     q_width : float, default=0.5
         The width of the Q kernel, :math:`L = \exp(-(q - q')^2 / 2\sigma^2)`, as
         :math:`\sigma` over the standard deviation of Q within actions.
-        "neighbors", "sparse" and "slope" have no Q kernel.
-    start : float, "ranked" or None, default=None
-        Where an objective that compares K with L begins its descent. None gives the
-        standardised features equal weights, as the paper does. "ranked" takes the
-        sparse search's first ranking, and weighs each feature by one over the square
-        of its rank; none is dropped. A number is every feature's weight in the
+        "neighbors", "sparse" and "slope" do not use it.
+    start : float, "equal", "ranked" or None, default=None
+        Where an objective that compares K with L begins its descent. "equal" weighs the
+        standardised features alike, as the paper does. "ranked" weighs each by one over
+        the square of its rank along the default's path; none is dropped. None is
+        "equal", but for "entropy". There it is "ranked", unless the paper's start and
+        eta do as well on held-out rows. A number is every feature's weight in the
         caller's units, for "entropy" alone. A projection has its own start.
     multiplier : float or None, default=None
         Minimise Eq. 3 at this fixed :math:`\lambda`, in place of solving Eq. 2. For
@@ -88,7 +83,8 @@ class QMetric(LearnedMetric):
         Learn a projection A with this many rows, in place of one weight a feature.
     max_iter : int, default=500
         The most iterations of any one descent. Running out gives a
-        ``ConvergenceWarning`` and the metric reached by then.
+        ``ConvergenceWarning`` and the metric reached by then. The search for weights
+        has a fixed number of rounds, and no descent.
     verbose : bool, default=False
         Show a progress bar.
     random_state : int, Generator, RandomState or None, default=None
@@ -109,15 +105,15 @@ class QMetric(LearnedMetric):
         next to none. It is 0 with one action, and NaN where no Q was fitted to the
         features: for a projection, an "unjudged" metric, and given weights.
     kind_ : {"sparse", "slope", "projection", "plain", "unjudged"}
-        What was found. "plain" means that nothing beat the plain metric, and comes
-        with a warning. Objectives that compare K with L hold out no rows, so what
-        they find is "unjudged".
+        What was found. "sparse" has dropped features. "slope" grades them all, or came
+        from that objective. "plain" is equal weights, and comes with a warning if no
+        feature predicts Q at all. Objectives that compare K with L are not measured
+        against the plain metric, so what they find is "unjudged".
     gain_ : float
         The share of the plain metric's held-out squared error that this one removes.
-        Both are measured by regressions on two thirds of the rows, after outlying
-        Q-values are pulled in. Where a few features explain most of Q, only 300 rows
-        are used, and the plain metric would catch up on more. It is 0 for the plain
-        metric, and NaN if "unjudged".
+        Both are measured by small regressions on two thirds of the rows; or of a
+        sample, where that gives a clear answer, and the plain metric would catch up on
+        more. It is 0 for the plain metric, and NaN if "unjudged".
     shared_ : float
         The share of the variance of Q that the state explains whatever the action.
         It is 0 with one action, and where it was not measured.
@@ -127,8 +123,9 @@ class QMetric(LearnedMetric):
         The entropy that the fit was held to. For "entropy" alone.
     history_ : list of dict
         For each iteration its "stage", "loss" and "n_features"; for "entropy" also
-        "entropy" and "multiplier". The last describes the result; for the default,
-        its loss is 1 - ``gain_``.
+        "entropy" and "multiplier". The last describes the result. For the default,
+        a row is a stop on the path, and its loss is the held-out error as a share of
+        the plain metric's; the last is 1 - ``gain_``.
     n_iter_ : int
         The length of ``history_``.
     n_features_in_ : int
@@ -148,7 +145,7 @@ class QMetric(LearnedMetric):
         objective: str | Objective = "neighbors",
         *,
         alpha: float = 1.01,
-        eta: float | None = None,
+        eta: float | Sequence[float] | str | None = None,
         q_width: float = 0.5,
         start: float | str | None = None,
         multiplier: float | None = None,
@@ -204,7 +201,7 @@ class QMetric(LearnedMetric):
             Y = rebalance(check_q(y, len(states), every_action=actions is None))
             self.__dict__.pop("eta_", None)
             self.kind_, self.gain_, self.shared_ = "plain", 0.0, 0.0
-            dtype = np.float32 if self._kinds else np.float64
+            dtype = np.float32 if self.objective in SEARCHED else np.float64
             self.decision_importances_ = np.full(states.shape[1], np.nan)
             self._learn(states, Y, actions, groups, dtype)
         return self
@@ -214,8 +211,7 @@ class QMetric(LearnedMetric):
     ) -> Self:
         """Take weights that were found elsewhere, and learn only the features' scales.
 
-        This is how :class:`FittedQ` makes its ``metric_``. ``kind_`` becomes "plain" if
-        the weights are equal, and "slope" if not.
+        ``kind_`` becomes "plain" if the weights are equal, and "slope" if not.
 
         Parameters
         ----------
@@ -247,36 +243,34 @@ class QMetric(LearnedMetric):
             self.n_iter_ = 1
         return self
 
-    @property
-    def _kinds(self) -> tuple[str, ...]:
-        """The kinds of metric to try; none if the objective compares K with L."""
-        return () if callable(self.objective) else KINDS.get(self.objective, ())
-
     def _check_options(self, d: int) -> None:
         if not callable(self.objective):
-            check_choice(self.objective, "objective", KINDS | dict.fromkeys(OBJECTIVES))
-        check_positive(self.alpha, "alpha")
-        check_positive(self.q_width, "q_width")
+            check_choice(self.objective, "objective", SEARCHED + OBJECTIVES[1:])
         check_count(self.max_iter, "max_iter")
-        options = {"eta": self.eta, "start": self.start, "multiplier": self.multiplier}
-        if isinstance(self.start, str):
-            check_choice(options.pop("start"), "start", ["ranked"])
-        for name, value in options.items():
-            if value is not None:
-                check_positive(value, name)
+        numbers = [("alpha", self.alpha), ("q_width", self.q_width)]
+        for name, words in ("eta", ["paper"]), ("start", ["equal", "ranked"]):
+            if isinstance(value := getattr(self, name), str):
+                check_choice(value, name, words)
+            elif value is not None:
+                several = name == "eta" and np.ndim(value) == 1 and len(value)
+                numbers += [(name, one) for one in (value if several else [value])]
+        if self.multiplier is not None:
+            numbers.append(("multiplier", self.multiplier))
+        for name, value in numbers:
+            check_positive(value, name)
         k = self.n_components
         if k is not None and check_count(k, "n_components") > d:
             raise ValueError(f"n_components={k} is more than n_features={d}.")
-        if k is not None and (self.start or self.log_weights):
+        if k is not None and (self.start not in (None, "equal") or self.log_weights):
             raise ValueError("start and log_weights are for weights, not n_components.")
-        given = any(options.values()) or self.log_weights or self.alpha != 1.01
+        given = len(numbers) > 2 or self.log_weights or self.alpha != 1.01
         if given and self.objective != "entropy":
             warnings.warn(
                 "alpha, eta, start, multiplier and log_weights belong to "
                 f"objective='entropy', and {self.objective!r} ignores them.",
                 stacklevel=3,
             )
-        if self.start == "ranked" and self._kinds:
+        if self.start == "ranked" and self.objective in SEARCHED:
             warnings.warn(
                 "start='ranked' is for objectives that compare K with L, and "
                 f"{self.objective!r} ignores it.",
@@ -287,57 +281,54 @@ class QMetric(LearnedMetric):
         self, log: Log, scale: Array, rng: np.random.Generator, optimizer: Optimizer
     ) -> Array:
         warn_if_in_sequence(log)
-        varying = scale > 0
-        start = np.full(varying.sum(), 1 / varying.sum())
-        if self.n_components is not None:
-            start = SparseSearch(log, rng, optimizer).projection(self.n_components)
-        if not self._kinds:
-            if self.start == "ranked":
-                start = SparseSearch(log, rng, optimizer).by_rank()
+        if self.objective not in SEARCHED:
             self.kind_, self.gain_ = "unjudged", np.nan
-            blocks = gram_blocks(log.Z, log.Y, sets_apart(log, rng), self.q_width, rng)
-            return self._match_kernels(blocks, start, scale[varying], optimizer)
-        if self.n_components is None:
-            choice = learn_metric(log, self._kinds, rng, optimizer)
-            optimizer.note("final", 1 - choice.gain, choice.metric)
-        else:
-            choice = judge_projection(log, start, rng)
-        self.kind_, found, self.gain_, self.shared_, decisive = choice
-        self.decision_importances_[varying] = decisive
-        self.decision_importances_[~varying] = 0
-        if self.kind_ == "plain":
-            outcome = (
-                "This projection is no better" if self.n_components else "It keeps that"
+            metric, eta = match_kernels(self, log, scale[scale > 0], rng, optimizer)
+            if self.objective == "entropy":
+                self.eta_ = eta
+            return metric
+        if self.n_components:
+            held = log.without_copies().held_together()
+            metric, self.gain_ = best_projection(
+                held, self.n_components, rng, optimizer
             )
+            found, outcome = self.gain_ > 0, "This projection is no better"
+            self.kind_ = "projection" if found else "plain"
+        else:
+            slopes = self.objective == "slope"
+            metric, walks = self._search(log, rng, optimizer, slopes)
+            found, outcome = bool(walks), "It keeps that"
+            self.gain_ = 1 - float(optimizer.history[-1]["loss"])
+            if np.ptp(metric):
+                self.kind_ = "slope" if slopes or metric.all() else "sparse"
+            self._describe(log, metric, walks, scale > 0, rng)
+        if not found:
             warnings.warn(
                 "QMetric found nothing that predicts held-out Q better than the plain "
                 f"distance between standardised features. {outcome}.",
                 stacklevel=4,
             )
-        return found
+        return metric
 
-    def _match_kernels(
-        self, blocks: list[Block], start: Array, scale: Array, optimizer: Optimizer
-    ) -> Array:
-        """Solve Eq. 2, or minimise Eq. 3 or another loss that compares K with L."""
-        loss: Loss
-        if self.objective == "entropy":
-            joint, marginal = entropy_problems(blocks, self.alpha)
-            eta = self.eta or q_entropy(blocks, self.alpha)
-            self.eta_ = eta = reachable(marginal, start, eta)
-            weight = None if isinstance(self.start, str) else self.start
-            start = weight * scale**2 if weight else rescale(marginal, start, eta)
-            if self.multiplier is None:
-                return solve(optimizer, joint, marginal, eta, start, self.log_weights)
-            eq3 = partial(lagrangian, joint=joint, marginal=marginal, eta=eta)
-            loss = partial(eq3, multiplier=self.multiplier)
-        else:
-            own = self.objective
-            objective = own if callable(own) else getattr(objectives, own)
-            loss = Problem(blocks, with_q_kernel(objective)).evaluate
-        found = prune(optimizer.descend(loss, start, log=self.log_weights))
-        optimizer.note("final", loss(found)[0], found)
-        return found
+    def _describe(
+        self,
+        log: Log,
+        theta: Array,
+        walks: list[Walk],
+        varying: Array,
+        rng: np.random.Generator,
+    ) -> None:
+        """Fit Q under the weights, to tell what actions share from what decides."""
+        log = log.sample(MAX_ROWS, rng)
+        ridge = max(walks[0].best[1], Setting().ridge) if walks else RIDGES[-1]
+        q = regress(log, theta, Setting(ridge, 30.0, 1.0, smooth=True), CENTRES, rng)
+        slopes = np.zeros(len(varying))
+        slopes[varying] = q.squared_slopes(log.Z)[1]
+        self.decision_importances_ = slopes / (slopes.sum() or 1)
+        if log.actions.any():
+            self.shared_ = min(
+                float(q(log.Z[:2000]).mean(axis=1).var() / log.Y.var()), 1.0
+            )
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

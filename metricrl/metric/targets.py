@@ -6,11 +6,20 @@ import numpy as np
 
 from ..problem import rows_by_label
 from ..regression.log import Log
-from ..regression.scaling import CLIP, tame
-from ..regression.slopes import balance
+from ..regression.scaling import CLIP, fences
 from ..validation import Array
 
+RECURS = 4  # a target of a size that is met this often is no mistake
 ECHO, SLOW = 0.3, 0.8  # correlations from row to row, of Q and of a feature
+
+
+def balance(value: float, advantage: float) -> float:
+    """Return the factor that shrinks the size of V to at most that of the advantages.
+
+    V is what all actions share. It may be far larger than the part of Q that decides
+    between them, and must not drown it.
+    """
+    return advantage / value if value > advantage > 0 else 1.0
 
 
 def rebalance(Q: Array) -> Array:
@@ -38,15 +47,22 @@ def sample_rows(Y: Array, size: int, rng: np.random.Generator) -> Array:
 
 
 def standardize_targets(log: Log) -> Log:
-    """Tame the targets within each action; then scale them all alike.
+    """Centre the targets within each action; then scale them to a total variance of 1.
 
-    One scale leaves an action whose Q hardly varies with little say.
+    One scale leaves an action whose Q hardly varies with little say. Outliers are
+    pulled in only as far as a size that recurs, so that rare large losses count in
+    full and one mistyped reward does not.
     """
     tamed = np.zeros_like(log.Y)
     for rows in log.by_action():
-        tamed[rows] = tame(log.Y[rows])
+        median, fence = fences(log.Y[rows])
+        Y = log.Y[rows] - median
+        fence = np.maximum(fence, np.sort(np.abs(Y), axis=0)[-min(RECURS, len(Y))])
+        Y = Y.clip(-fence, fence)
+        tamed[rows] = Y - Y.mean(axis=0)
     tamed /= np.abs(tamed).max() or 1  # so that no square overflows
-    return log._replace(Y=tamed / (tamed.std() or 1))
+    tamed /= np.sqrt(tamed.var(axis=0).sum()) or 1
+    return log._replace(Y=tamed.astype(log.Z.dtype))
 
 
 def prepare_targets(log: Log) -> Log | None:

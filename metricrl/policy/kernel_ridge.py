@@ -7,13 +7,12 @@ from numpy.typing import ArrayLike
 
 from ..metric.routing import Transformer
 from ..regression.log import Log
-from ..regression.nystrom import Setting
 from ..regression.scaling import fences, per_unit, soften, standardize
-from ..regression.tuning import Folds, regress
+from ..regression.tuning import regress, tune
 from ..validation import Array, Seed, check_table_size
 from .base import MetricPolicy, range_of, warn_if_far
 
-CENTRES = 1500  # of a large log, and the rows on which the setting is chosen
+CENTRES = 1500  # of a large log, and the rows on which a setting is first chosen
 
 
 class KernelPolicy(MetricPolicy):
@@ -27,7 +26,8 @@ class KernelPolicy(MetricPolicy):
 
     The centres c are the logged states or, past about 5,000 of them, at most 1,500, so
     the cost is linear in the rows. The width :math:`\ell`, the power p (1 or 2), the
-    ridge, and how much the actions share are chosen by the error on held-out rows.
+    ridge, and how much the actions share are chosen by the error on held-out rows:
+    1,500 of them, and more while it is unclear that the state sways the decision.
     Outlying features are pulled in. Rewards never are, since Q is their mean; a fit
     warns if one row holds most of their variance.
 
@@ -74,7 +74,7 @@ class KernelPolicy(MetricPolicy):
             self._fences = fences(features)
             self._range = range_of(features)
         self._range = range_of(np.concatenate([self._range, range_of(features)]))
-        rows = [soften(features, *self._fences), q, labels]
+        rows = [soften(features, *self._fences), q.copy(), labels.copy()]
         if self._rows:
             if self._groups is not None:  # each new row is its own group
                 new = self._groups.max() + 1 + np.arange(len(q))
@@ -90,10 +90,8 @@ class KernelPolicy(MetricPolicy):
         if self.metric_ is None:
             theta = per_unit(standardize(log.Z, np.float32)[1]) ** 2
         with np.errstate(under="ignore"):
-            folds = Folds(log.held_together().sample(CENTRES, rng), CENTRES, rng)
-            setting = folds.tune(theta, Setting())
-            n_actions = len(self.actions_)
-            self._q = regress(log, n_actions, theta, setting, CENTRES, self._seed)
+            setting = tune(log.held_together(), theta, CENTRES, rng)
+            self._q = regress(log, theta, setting, CENTRES, self._seed)
         self.setting_ = setting._asdict()
 
     def _estimate(

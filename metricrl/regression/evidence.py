@@ -72,20 +72,33 @@ def split_scatter(cells: Cells, y: Array, predicted: Array) -> Scatter:
     return Scatter(max(total - noise, 0.0), noise)
 
 
+def squared_errors(cells: Cells, residuals: Array, weights: Array) -> Array:
+    """Return the squared standard error, (A,), of each action's mean.
+
+    The rows' `residuals`, (n,), count by their cells' `weights`, (c,). Each action has
+    its own variance, with that of all the actions as a prior worth one row.
+    """
+    squares = weights * cells.means(residuals**2)
+    rows = np.bincount(cells.action, weights, cells.n_actions).clip(1)
+    own = np.bincount(cells.action, squares, cells.n_actions)
+    return (own + squares.sum() / weights.sum()) / rows**2
+
+
 def action_means(cells: Cells, y: Array, weights: Array) -> Array:
     r"""Return each action's mean, (A,), shrunk towards that of all the actions.
 
-    The targets y, (n,), count by their cells' `weights`, (c,). An action that is worth
-    N rows keeps the share :math:`N v / (N v + s^2)` of its difference, where v is the
-    variance between the actions and :math:`s^2` that of a row within one.
+    The targets y, (n,), count by their cells' `weights`, (c,). An action keeps the
+    share :math:`v / (v + e^2)` of its difference, where v is the variance between the
+    actions and e the standard error of its own mean.
     """
-    actions = cells.action[cells.of_row]
-    weights = (weights / cells.visits)[cells.of_row]
-    rows = np.bincount(actions, weights, cells.n_actions)
-    pooled = np.average(y, weights=weights)
-    sums = np.bincount(actions, weights * (y - pooled), cells.n_actions)
+    earned = cells.means(y)
+    rows, pooled = (
+        np.bincount(cells.action, weights, cells.n_actions),
+        np.average(earned, weights=weights),
+    )
+    sums = np.bincount(cells.action, weights * (earned - pooled), cells.n_actions)
     differences = sums / rows.clip(1)
-    within = np.average((y - pooled - differences[actions]) ** 2, weights=weights)
     between = rows @ differences**2 / max(rows.sum() - rows @ rows / rows.sum(), 1)
-    spread = rows * between + within
-    return pooled + differences * rows * between / np.where(spread, spread, 1)
+    residuals = y - pooled - differences[cells.action[cells.of_row]]
+    spread = between + squared_errors(cells, residuals, weights)
+    return pooled + differences * between / np.where(spread, spread, 1)

@@ -1,11 +1,14 @@
 """A log as the learners see it: scaled, and its rows numbered by their hashes."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ..problem import rows_by_label
 from ..validation import Array
+
+MAX_ROWS = 100_000  # that a metric or a setting is chosen on; more rarely change it
 
 
 def _mix(bits: Array) -> Array:
@@ -62,6 +65,14 @@ class Log(NamedTuple):
         return drawn._replace(
             Y=self.Y[rows, column, None], actions=drawn.actions + column
         )
+
+    def growing(self, size: int, rng: np.random.Generator) -> Iterator["Log"]:
+        """Yield `size` random rows, then four times as many, and so on up to all."""
+        order = rng.permutation(len(self.Z))[:MAX_ROWS]
+        while 2 * size <= len(order):
+            yield self.take(order[:size])
+            size *= 4
+        yield self.take(order)
 
     def by_action(self) -> list[Array]:
         """Return the row numbers of each action."""

@@ -2,7 +2,7 @@ r"""The model of Q, and its fit.
 
 .. math:: Q(x, a) = (1 - t_{xa}) \big(b_a + f_a(x)\big) + t_{xa}\, \bar y_{xa}
 
-Here b is the action's mean, f is a sum of bumps, and :math:`\bar y` is the mean of
+Here b is the action's mean, f is a kernel regression, and :math:`\bar y` is the mean of
 what this very state and action have earned. Each is shrunk by its own evidence. The
 trust t is 0 for a pair that was never seen, and 1 in a table without noise.
 """
@@ -13,40 +13,52 @@ import numpy as np
 
 from ..storage import stored
 from ..validation import Array
-from .evidence import action_means, find_cells, split_scatter
+from .evidence import action_means, find_cells, split_scatter, squared_errors
 from .log import hash_rows
-from .nystrom import Bumps, CentreSolver, ExactSolver, Setting, batches
+from .nystrom import Basis, ExactSolver, NystromSolver, Setting, at_width, batches
 
 CAUTION = 2.0  # standard errors that an action must allow for, to be chosen
-KEPT = 2**25  # the most heights of bumps that are kept for a single fit
+KEPT = 2**25  # the most values of basis functions that are kept for a single fit
 MOST_WORK = 2e10  # actions times centres cubed: it bounds the time and the memory
 
 
-@stored("kernel q")
+@stored("q")
 class KernelQ(NamedTuple):
-    """A fitted Q, with m bumps, A actions and c cells that have some trust."""
+    """A fitted Q, with m centres, A actions and c cells that have some trust."""
 
-    bumps: Bumps
+    basis: Basis
     coefficients: Array  #: Of f, shape (m, A).
     means: Array  #: The b above, shape (A,).
-    doubt: Array  #: `CAUTION` standard errors of each, shape (A,).
+    margins: Array  #: `CAUTION` standard errors of each, shape (A,).
     keys: Array  #: The hash of each cell's state, plus its action; sorted, shape (c,).
     trust: Array  #: Shape (c,).
     earned: Array  #: Shape (c,).
 
     def __call__(self, X: Array, cautious: bool = False) -> Array:
-        """Return Q, (n, A), at states, (n, d); less its doubt, if `cautious`."""
+        """Return Q, (n, A), at states, (n, d); less its margins, if `cautious`."""
         q = np.empty((len(X), len(self.means)))
         for rows in batches(len(X)):
-            q[rows] = self.bumps.heights(self.bumps.place(X[rows])) @ self.coefficients
-        q += self.means - cautious * self.doubt
+            q[rows] = self.basis.heights(self.basis.place(X[rows])) @ self.coefficients
+        q += self.means - cautious * self.margins
         if len(self.keys):
             actions = np.arange(len(self.means), dtype=np.uint64)
-            keys = hash_rows(X.take(self.bumps.columns, axis=1), 0)[:, None] + actions
+            keys = hash_rows(X.take(self.basis.columns, axis=1), 0)[:, None] + actions
             cell = self.keys.searchsorted(keys).clip(max=len(self.keys) - 1)
             trust = self.trust[cell] * (self.keys[cell] == keys)
             q = (1 - trust) * q + trust * self.earned[cell]
         return q
+
+    def squared_slopes(self, X: Array) -> tuple[Array, Array]:
+        r"""Return the mean squared slopes by each feature, over the first 500 of X.
+
+        With V the mean of Q over actions, they are two arrays of shape (d,):
+
+        .. math:: \overline{(\partial V / \partial x_i)^2}, \qquad
+                  \sum_a \overline{(\partial (Q_a - V) / \partial x_i)^2}
+        """
+        X, shared = X[:500], self.coefficients.mean(axis=1, keepdims=True)
+        slopes = self.basis.squared_slopes
+        return slopes(X, shared), slopes(X, self.coefficients - shared)
 
 
 class Regression:
@@ -64,7 +76,7 @@ class Regression:
     centres : int
         How many to draw with `rng`, unless it is cheaper to solve exactly.
     again : bool, default=False
-        Whether there will be many fits, so that all the bumps' heights are kept.
+        Whether there will be many fits, so that the basis is evaluated only once.
     """
 
     def __init__(
@@ -80,39 +92,42 @@ class Regression:
         rng: np.random.Generator,
         again: bool = False,
     ) -> None:
+        # Equal states merge, and so do the rows of a state and an action: a cell.
         keys = hash_rows(states.take(np.flatnonzero(theta), axis=1), 0)
         self.keys, first, self.same = np.unique(keys, True, return_inverse=True)
+        self.states = states[first]
         self.cells = cells = find_cells(self.same[at], actions, len(first), n_actions)
         usual = action_means(cells, y, np.ones(len(cells.visits)))[cells.action]
         self.weights = split_scatter(cells, y, usual).rows_worth(cells.visits)
 
+        # Every state that was acted in is a centre, unless m of them cost less.
         chosen, c = np.unique(cells.state), len(cells.visits)
         m = min(centres, len(chosen), int(np.cbrt(MOST_WORK / n_actions)))
         exact = c**3 / 3 <= c * m**2 + 2 * n_actions * m**3
         if not exact:
             chosen = draw_centres(cells.state, (cells.means(y) - usual) ** 2, m, rng)
-        self.bumps = Bumps.around(
-            states[first[chosen]], theta, setting.width, setting.smooth
-        )
-        self.states = states[first]
+        theta = at_width(theta, self.states[chosen], setting.width)
+        self.basis = Basis.around(self.states[chosen], theta, setting.smooth)
+
+        # Single precision will do for Nyström's method with the Laplace kernel.
         self.dtype = float if exact or setting.smooth else np.float32
         keep = again or len(first) * len(chosen) <= KEPT
-        self.kept = self.bumps(self.states, self.dtype) if keep else None
+        self.kept = self.basis(self.states, self.dtype) if keep else None
         problem = cells, self.weights, setting, self.features
         self.solve = (
-            ExactSolver(*problem) if exact else CentreSolver(*problem, self.bumps)
+            ExactSolver(*problem) if exact else NystromSolver(*problem, self.basis)
         )
 
     def features(self, rows: Array | slice) -> Array:
-        """Return the heights of the bumps at some of the distinct states."""
+        """Return the values of the basis functions at some of the distinct states."""
         return (
-            self.bumps(self.states[rows], self.dtype)
+            self.basis(self.states[rows], self.dtype)
             if self.kept is None
             else self.kept[rows]
         )
 
     def fit(self, y: Array) -> tuple[KernelQ, Array, Array]:
-        """Fit targets, (n,). Return Q, and its values and doubts at the states."""
+        """Fit targets, (n,). Return Q, and its values and margins at the states."""
         cells, seen = self.cells, (self.cells.state, self.cells.action)
         earned, means = cells.means(y), action_means(cells, y, self.weights)
         coefficients = self.solve(earned - means[cells.action])
@@ -122,15 +137,15 @@ class Regression:
             q[rows] += F @ coefficients.astype(F.dtype, copy=False)
 
         scatter = split_scatter(cells, y, q[seen])
-        trust = scatter.trust(cells.visits)
+        trust, worth = scatter.trust(cells.visits), scatter.rows_worth(cells.visits)
+        errors = squared_errors(cells, y - q[seen][cells.of_row], worth)
+        margins = CAUTION * np.sqrt(errors)
         q[seen] = (1 - trust) * q[seen] + trust * earned
-        rows_worth = np.bincount(cells.action, self.weights, cells.n_actions)
-        doubt = CAUTION * np.sqrt(sum(scatter) / rows_worth.clip(1))
 
         keys = self.keys[cells.state] + cells.action.astype(np.uint64)  # in order
         table = (column[trust > 0] for column in (keys, trust, earned))
-        model = KernelQ(self.bumps, coefficients, means, doubt, *table)
-        return model, q[self.same], (doubt * (1 - cells.tabulate(trust)))[self.same]
+        model = KernelQ(self.basis, coefficients, means, margins, *table)
+        return model, q[self.same], (margins * (1 - cells.tabulate(trust)))[self.same]
 
 
 def draw_centres(

@@ -1,20 +1,22 @@
-r"""Two solvers of one problem: kernel ridge regression, with actions that share.
+r"""Kernel ridge regression, exact or by Nyström's method, with actions that share.
 
-With V the mean of f over the A actions, and norms those of the kernel, they minimise
+With V the mean of f over the A actions, and norms those of the kernel, it minimises
 
 .. math:: \sum_c w_c (f(x_c, a_c) - y_c)^2 + \lambda \sum_a \lVert f_a - V \rVert^2
           + \frac{\lambda A}{\sigma} \lVert V \rVert^2
 
-Each is factorised once. Called with any targets y, (c,), it returns the coefficients
-of the bumps, (m, A).
+over sums of m basis functions, one around each centre. A solver is factorised once.
+Called with any targets y, (c,), it returns the coefficients, (m, A).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 from scipy.linalg import cho_solve, cholesky, lapack, lu_factor, lu_solve
 
+from ..kernel import stretch, weigh
 from ..problem import rows_by_label
 from ..storage import stored
 from ..validation import Array
@@ -22,10 +24,9 @@ from .evidence import Cells
 
 BATCH = 256  # rows mapped at once, so that their kernel values stay in the cache
 ROUNDING = 1e-5  # added to squared distances: it rounds the tip of exp(-distance)
-#: From the numbers of some states to the heights of the bumps there, (n, m).
-Features: TypeAlias = Callable[[Array | slice], Array]
 
-GRAM_BATCH = 4096  # rows of features that are held at once in double precision
+#: From the numbers of some states to the basis functions' values there, (n, m).
+Features: TypeAlias = Callable[[Array | slice], Array]
 
 
 def batches(n: int, size: int = BATCH) -> list[slice]:
@@ -33,8 +34,14 @@ def batches(n: int, size: int = BATCH) -> list[slice]:
     return [slice(start, start + size) for start in range(0, n, size)]
 
 
-@stored("bumps")
-class Bumps(NamedTuple):
+def at_width(metric: Array, X: Array, width: float) -> Array:
+    """Stretch a metric until two rows of X, (n, d), are typically 1 / width apart."""
+    mean_square = 2 * weigh(X, metric).var(axis=0, dtype=float).sum()
+    return stretch(metric, 1 / (width**2 * mean_square or 1))
+
+
+@stored("basis")
+class Basis(NamedTuple):
     r"""The functions :math:`k(x, c) = \exp(-\lVert s \circ (x - c) \rVert^p)`."""
 
     columns: Array  #: The k features that have weight.
@@ -45,19 +52,12 @@ class Bumps(NamedTuple):
     smooth: bool  #: Whether p is 2, the Gaussian kernel, or 1, the Laplace kernel.
 
     @classmethod
-    def around(
-        cls, centres: Array, theta: Array, width: float, smooth: bool
-    ) -> "Bumps":
-        """Make bumps under weights, (d,), `width` typical distances of centres wide."""
+    def around(cls, centres: Array, theta: Array, smooth: bool = False) -> "Basis":
+        """Put a function around each centre, (m, d), with s the root of theta, (d,)."""
         columns = np.flatnonzero(theta)
-        origin = centres[:, columns].mean(axis=0, dtype=float)
-        weighted = (centres[:, columns] - origin) * np.sqrt(theta[columns])
-        length = width * np.sqrt(2 * weighted.var(axis=0).sum()) or 1.0
-        stretch = np.sqrt(theta[columns]) / length
-        weighted /= length
-        return cls(
-            columns, origin, stretch, weighted, (weighted**2).sum(axis=1), smooth
-        )
+        origin, root = centres[:, columns].mean(0, dtype=float), np.sqrt(theta[columns])
+        placed = (centres[:, columns] - origin) * root
+        return cls(columns, origin, root, placed, (placed**2).sum(axis=1), smooth)
 
     def place(self, X: Array) -> Array:
         """Move states, (n, d), to where the centres are, (n, k)."""
@@ -75,7 +75,7 @@ class Bumps(NamedTuple):
         D = self._exponent(Z)
         return np.exp(np.negative(D, out=D), out=D)
 
-    def __call__(self, X: Array, dtype: type = float) -> Array:
+    def __call__(self, X: Array, dtype: DTypeLike = float) -> Array:
         """Return k, (n, m), at states of any dtype, (n, d)."""
         K: Array = np.empty((len(X), len(self.centres)), dtype)
         for rows in batches(len(X)):
@@ -85,8 +85,8 @@ class Bumps(NamedTuple):
     def squared_slopes(self, X: Array, coefficients: Array) -> Array:
         r"""Return :math:`\sum_f \overline{(\partial f / \partial x_i)^2}`, shape (d,).
 
-        The mean is over states X, (n, d). Each f is a sum of the bumps, with a column
-        of `coefficients`, (m, n_functions).
+        The mean is over states X, (n, d). Each f is a sum of the functions, with a
+        column of `coefficients`, (m, n_functions).
         """
         Z = self.place(X)
         D = self._exponent(Z)
@@ -130,7 +130,7 @@ class ExactSolver:
                 cells.action[upper], axis=1
             )
         K[np.diag_indices_from(K)] += setting.ridge / weights
-        self.factor = cholesky(K.T, lower=True, overwrite_a=True, check_finite=False)
+        self.factor = _factor(K)
 
     def __call__(self, y: Array) -> Array:
         """Return the coefficients, (m, A)."""
@@ -138,7 +138,7 @@ class ExactSolver:
         return np.add.reduceat(alpha[:, None] * self.mixing, self.first)
 
 
-class CentreSolver:
+class NystromSolver:
     """Some states are centres. The cost is linear in the cells and in the actions."""
 
     def __init__(
@@ -147,21 +147,20 @@ class CentreSolver:
         weights: Array,
         setting: Setting,
         features: Features,
-        bumps: Bumps,
+        basis: Basis,
     ) -> None:
         self.cells, self.weights, self.features = cells, weights, features
-        norm = bumps.heights(bumps.centres)  # w' norm w is a function's squared norm
+        norm = basis.heights(basis.centres)  # w' norm w is a function's squared norm
         m, n_actions = len(norm), cells.n_actions
         grams = np.zeros((n_actions, m, m))
         for logged in rows_by_label(cells.action):
-            for part in (logged[p] for p in batches(len(logged), GRAM_BATCH)):
+            for part in (logged[p] for p in batches(len(logged), 16 * BATCH)):
                 F = features(cells.state[part]) * np.sqrt(weights[part, None])
                 grams[cells.action[part[0]]] += F.T @ F
-        # A little more on the diagonal keeps rounding from making any matrix singular.
-        rounding = 1e-12 * grams.trace(axis1=1, axis2=2).max()
-        penalty = setting.ridge * norm + rounding * np.eye(m)
+        penalty = _penalty(setting.ridge, norm, grams)
         for gram in grams:
-            gram[:] = _invert(gram + penalty)
+            lower = lapack.dpotri(_factor(gram + penalty), lower=True)[0]
+            gram[:] = lower + np.tril(lower, -1).T
         self.inverses = grams
         # The actions meet only in the sum of their coefficients, solved for first.
         self.coupling = (1 - 1 / setting.sharing) / n_actions * penalty
@@ -180,8 +179,19 @@ class CentreSolver:
         return (alone + self.inverses @ (self.coupling @ total)).T
 
 
-def _invert(M: Array) -> Array:
-    """Invert a matrix that is positive definite."""
-    factor = cholesky(M.T, lower=True, overwrite_a=True, check_finite=False)
-    lower = lapack.dpotri(factor, lower=True, overwrite_c=True)[0]
-    return lower + np.tril(lower, -1).T
+def ridge_path(basis: Basis, X: Array, Y: Array, ridges: Sequence[float]) -> Array:
+    """Return coefficients, (r, m, t), for one action's targets, (n, t), at r ridges."""
+    F, norm = basis(X, X.dtype).astype(float), basis.heights(basis.centres)
+    gram, moments = F.T @ F, F.T @ Y
+    factors = (_factor(gram + _penalty(ridge, norm, gram)) for ridge in ridges)
+    return np.array([lapack.dpotrs(L, moments, lower=True)[0] for L in factors])
+
+
+def _penalty(ridge: float, norm: Array, grams: Array) -> Array:
+    """Add a little to the diagonal, so that rounding makes no matrix singular."""
+    rounding = 1e-12 * grams.trace(axis1=-2, axis2=-1).max()
+    return ridge * norm + rounding * np.eye(len(norm))
+
+
+def _factor(M: Array) -> Array:
+    return cholesky(M.T, lower=True, overwrite_a=True, check_finite=False)

@@ -25,14 +25,6 @@ def fences(X: Array) -> tuple[Array, Array]:
     return median, CLIP * 0.6 * quartile  # 0.6 of it is a Gaussian's median deviation
 
 
-def tame(X: Array) -> Array:
-    """Return X, shape (n, d), with its outliers pulled in and its columns centred."""
-    median, bound = fences(X)
-    tamed = np.clip(X - median, -bound, bound)
-    tamed -= tamed.mean(axis=0)
-    return tamed
-
-
 def soften(X: Array, median: Array, bound: Array) -> Array:
     """Pull outliers of X, (n, d), nearly to their `fences`, but keep them in order."""
     rows, columns = np.nonzero((median + bound < X) | (median - bound > X))
@@ -44,8 +36,9 @@ def soften(X: Array, median: Array, bound: Array) -> Array:
 
 
 def standardize(X: Array, dtype: type = np.float64) -> tuple[Array, Array]:
-    """Return tamed columns of about unit size, (n, d), and their scales, (d,).
+    """Return centred columns of about unit size, (n, d), and their scales, (d,).
 
+    Outliers are clipped at their `fences`.
     The scale is the standard deviation, raised where it would inflate a rare
     value. A constant column has scale 0, and becomes all zero.
     """
@@ -54,7 +47,10 @@ def standardize(X: Array, dtype: type = np.float64) -> tuple[Array, Array]:
     scale = np.empty(d)
     step = max(8, CACHED // n)
     for part in (slice(start, start + step) for start in range(0, d, step)):
-        tamed = tame(np.asfortranarray(X[:, part]))
+        columns = np.asfortranarray(X[:, part])
+        median, bound = fences(columns)
+        tamed = np.clip(columns - median, -bound, bound)
+        tamed -= tamed.mean(axis=0)
         largest = np.abs(tamed).max(axis=0)
         tamed /= np.where(largest > 0, largest, 1)
         relative = np.maximum(tamed.std(axis=0), 1 / REACH)

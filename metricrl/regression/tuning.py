@@ -4,12 +4,14 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from ..kernel import weigh
 from ..validation import Array
 from .log import Log
 from .model import KernelQ, Regression
-from .nystrom import Setting
+from .nystrom import Basis, Setting, ridge_path
 
 FOLDS = 3
+CLEAR = 8.0  # a z-score of held-out gain past which more rows are not needed
 
 #: The values that each part of a setting is tuned over, a rung at a time.
 LADDERS: dict[str, Sequence[float]] = {
@@ -20,11 +22,16 @@ LADDERS: dict[str, Sequence[float]] = {
 
 
 def regress(
-    log: Log, n_actions: int, theta: Array, setting: Setting, centres: int, seed: int
+    log: Log,
+    theta: Array,
+    setting: Setting,
+    centres: int,
+    seed: int | np.random.Generator,
+    n_actions: int | None = None,
 ) -> KernelQ:
     """Fit Q once, to the one target of a log."""
     rows = log.Z, np.arange(len(log.Z)), log.actions, log.Y[:, 0]
-    rng = np.random.default_rng(seed)
+    n_actions, rng = n_actions or log.actions.max() + 1, np.random.default_rng(seed)
     regression = Regression(*rows, n_actions, theta, setting, centres, rng)
     return regression.fit(log.Y[:, 0])[0]
 
@@ -45,25 +52,51 @@ class Folds:
         # One group alone can only be judged on itself.
         self.train = [log.take(rows if rows.all() else ~rows) for rows in held]
         self.test = [log.take(rows) for rows in held]
-        self.groups = np.concatenate([groups[rows] for rows in held])
-        self.n_actions, self.centres = log.actions.max() + 1, centres
-        self.seed = int(rng.integers(2**31))
+        self.rows = np.concatenate([np.flatnonzero(rows) for rows in held])
+        self.Y, self.groups = log.Y[self.rows], groups[self.rows]
+        self.actions, self.n_actions = log.actions[self.rows], log.actions.max() + 1
+        self.centres, self.seed = centres, int(rng.integers(2**31))
 
-    def fit(self, thetas: Array, setting: Setting) -> list[KernelQ]:
-        """Fit Q outside each fold, under weights for all, (d,), or each, (folds, d)."""
-        thetas = np.broadcast_to(thetas, (len(self.train), thetas.shape[-1]))
-        return [
-            regress(train, self.n_actions, theta, setting, self.centres, self.seed)
-            for train, theta in zip(self.train, thetas, strict=True)
-        ]
+    def z_score(self, gains: Array) -> float:
+        """Return the sum of held-out rows' gains over its cluster-robust error."""
+        error = np.linalg.norm(np.bincount(self.groups, gains - gains.mean()))
+        return float(gains.sum() / (error + 1e-30))
 
-    def errors(self, fits: Iterable[KernelQ]) -> Array:
-        """Return the squared error of each held-out row, in the order of `groups`."""
-        misses = [
-            q(test.Z)[np.arange(len(test.Z)), test.actions] - test.Y[:, 0]
-            for q, test in zip(fits, self.test, strict=True)
-        ]
-        return np.concatenate(misses) ** 2
+    def forecast(
+        self, metrics: Array, ridges: Sequence[float], smooth: bool = False
+    ) -> Array:
+        """Predict held-out targets at each ridge, (r, n, m), under each fold's metric.
+
+        This is the regression with each action fitted alone, so that all the ridges
+        and targets share one Gram matrix. A metric's own scale is the kernel's width.
+        """
+        forecasts = []
+        for train, test, metric in zip(self.train, self.test, metrics, strict=True):
+            Z, new = weigh(train.Z, metric), weigh(test.Z, metric)
+            forecasts.append(found := np.zeros((len(ridges), *test.Y.shape), Z.dtype))
+            for rows in train.by_action():
+                m, asked = (
+                    min(self.centres, len(rows)),
+                    test.actions == train.actions[rows[0]],
+                )
+                centres = Z[rows[np.arange(m) * len(rows) // m]]
+                basis, mean = (
+                    Basis.around(centres, np.ones(Z.shape[1]), smooth),
+                    train.Y[rows].mean(axis=0),
+                )
+                w = ridge_path(basis, Z[rows], train.Y[rows] - mean, ridges)
+                found[:, asked] = mean + basis(new[asked], Z.dtype) @ w
+        return np.concatenate(forecasts, axis=1)
+
+    def q_values(self, theta: Array, setting: Setting) -> Array:
+        """Return Q, (n, A), at the held-out rows, by the whole regression."""
+        options = theta, setting, self.centres, self.seed, self.n_actions
+        pairs = zip(self.train, self.test, strict=True)
+        return np.vstack([regress(train, *options)(test.Z) for train, test in pairs])
+
+    def misses(self, q: Array) -> Array:
+        """Return the squared error, (n,), of Q, (n, A), at each held-out action."""
+        return (q[np.arange(len(q)), self.actions] - self.Y[:, 0]) ** 2
 
     def descend(
         self,
@@ -76,7 +109,7 @@ class Folds:
 
         Returns the last setting, and its error.
         """
-        best, least = start, self.errors(self.fit(theta, start)).mean()
+        best, least = start, self._error(theta, start)
         moves = [(name, step) for name in names for step in (-1, 1)]
         tried, untried = {start}, list(moves)
         while untried:
@@ -86,17 +119,34 @@ class Folds:
             moved = best._replace(**{name: value})
             if moved not in tried:
                 tried.add(moved)
-                error = self.errors(self.fit(theta, moved)).mean()
-                if error < (1 - saving) * least:
+                if (error := self._error(theta, moved)) < (1 - saving) * least:
                     best, least, untried = moved, error, [(name, step), *moves]
         return best, least
 
-    def tune(self, theta: Array, start: Setting) -> Setting:
+    def tune(self, theta: Array) -> Setting:
         """Choose the whole setting, the kernel too, under weights theta."""
-        best, least = self.descend(theta, start)
-        if best.smooth:
-            return best
-        # The Gaussian kernel gets a glance when narrow and when nearly linear.
+        saving = min(0.002, 3 / len(self.Y))  # more rows tell a smaller one from chance
+        best, least = self.descend(theta, Setting(), saving=saving)
+        # The Gaussian kernel is tried when narrow and when nearly linear.
         rivals = [best._replace(smooth=True, width=width) for width in (1.0, 4.0)]
-        error, rival = min((self.errors(self.fit(theta, s)).mean(), s) for s in rivals)
-        return self.descend(theta, rival)[0] if error < least else best
+        error, rival = min((self._error(theta, rival), rival) for rival in rivals)
+        return self.descend(theta, rival, saving=saving)[0] if error < least else best
+
+    def _error(self, theta: Array, setting: Setting) -> float:
+        return float(self.misses(self.q_values(theta, setting)).mean())
+
+
+def tune(log: Log, theta: Array, centres: int, rng: np.random.Generator) -> Setting:
+    """Choose a setting on ever more rows, until the state clearly sways the decision.
+
+    The first sample has as many rows as `centres`. Larger ones get fewer centres,
+    since an effect that needs them is too faint to be seen in detail.
+    """
+    for sample in log.growing(centres, rng):
+        folds = Folds(sample, max(centres**3 // len(sample.Z) ** 2, 100), rng)
+        setting = folds.tune(theta)
+        q = folds.q_values(theta, setting)
+        additive = q.mean(axis=0) + q.mean(axis=1, keepdims=True) - q.mean()
+        if folds.z_score(folds.misses(additive) - folds.misses(q)) > CLEAR:
+            break
+    return setting

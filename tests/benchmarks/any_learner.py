@@ -28,7 +28,8 @@ def metric_from_dqn(model, seed):
     X = model.replay_buffer.sample(400).observations
     with torch.no_grad():
         Q = model.q_net(X)  # shape (n, n_actions)
-    return QMetric("entropy", random_state=seed).fit(X.numpy(), Q.numpy())
+    metric = QMetric("entropy", eta="paper", start="equal", random_state=seed)
+    return metric.fit(X.numpy(), Q.numpy())
 
 
 def evaluate_with_baselines(agent, env, seed):

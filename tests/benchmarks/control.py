@@ -24,7 +24,7 @@ SHIFT = 2.0  # standard deviations that are added to every distractor, in a seco
 TREES = ExtraTreesRegressor(30, max_features=0.3)
 METRICS = {
     "Q metric": QMetric(),
-    "Eq. 2": QMetric("entropy", start="ranked", max_iter=20),
+    "Eq. 2": QMetric("entropy", eta="paper", start="ranked", max_iter=20),
     "alignment": QMetric("alignment", start="ranked", max_iter=20),
     "tree importance": make_pipeline(StandardScaler(), SelectFromModel(TREES)),
     "no metric": None,

@@ -27,7 +27,7 @@ marketing monk-2 movement_libras mushroom optdigits pima ring saheart satimage s
 texture titanic twonorm wdbc wisconsin""".split()  # noqa: SIM905
 # Rows of a log, but at most two thirds of a table. Eq. 2 is slow, so it gets the few.
 LOGGED, LOGGED_FEW, LOGGED_DIGITS = 600, 300, 2000
-CROSSED = ["Eq. 2", "Eq. 2, ranked", "alignment", "alignment, ranked", "sparse"]
+CROSSED = ["Eq. 2", "Eq. 2, ranked", "alignment", "alignment, ranked"]
 CROSSED += ["slope", "default", "tree selection", "euclidean", "true"]
 SEED = 271_828
 

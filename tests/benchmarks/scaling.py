@@ -11,11 +11,11 @@ from recorder import REPORT_SEED, Benchmark
 from threadpoolctl import threadpool_limits
 
 from metricrl import KernelPolicy, NeighborPolicy, QMetric
-from metricrl.descent import Optimizer
 from metricrl.experiment.tasks import rule_task
 from metricrl.figure2 import run_figure2
-from metricrl.metric.sparse import SparseSearch
-from metricrl.regression.log import Log
+from metricrl.kernel import neighbor_gram
+from metricrl.objectives import neighbors
+from metricrl.problem import Block, Problem, cut
 from metricrl.validation import check_new_states
 
 
@@ -46,8 +46,9 @@ def kernel_policy(n):
 
 def evaluation(d):
     task, rng = rule_task("xor", REPORT_SEED, 1000, d), np.random.default_rng(0)
-    log = Log(task.X, task.y[:, None], task.actions)
-    problem = SparseSearch(log, rng, Optimizer()).problem
+    X, Y = np.float32(task.X), np.float32(np.c_[task.y, np.ones(1000)])
+    blocks = [Block(X[rows], Y[rows], 1) for rows in cut(np.arange(1000), 256, rng)]
+    problem = Problem(blocks, neighbors, neighbor_gram)
     states = [(block.X, block.X * np.float32(1 / d)) for block in problem.blocks]
 
     def floor():
