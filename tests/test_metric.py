@@ -230,7 +230,8 @@ def test_projection_finds_a_rotated_plane(objective):
 
 def test_a_pair_is_found_among_a_thousand_features():
     task = rule_task("xor", seed=1, n=600, d=1000)
-    assert fit(task.X, task.y, task.actions).feature_importances_[:2].sum() > 0.95
+    kept = fit(task.X, task.y, task.actions).get_support()
+    assert kept[:2].all() and kept.sum() < 6
 
 
 def test_dataframes_keep_their_names(log):
