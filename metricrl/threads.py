@@ -1,4 +1,4 @@
-"""Borrow settings of the whole process, and give them back, from any thread."""
+"""Who uses the cores: our own threads, while BLAS is held to one."""
 
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor

@@ -56,9 +56,8 @@ class Descent:
         if options.objective == "entropy":
             joint, marginal = entropy_problems(blocks, options.alpha)
             if isinstance(self.eta, str):
-                wanted = q_entropy(blocks, options.alpha) + RAISE * (
-                    self.eta == "raised"
-                )
+                wanted = q_entropy(blocks, options.alpha)
+                wanted += RAISE if self.eta == "raised" else 0
             else:
                 wanted = self.eta
             eta = reachable(marginal, start, wanted)
@@ -97,10 +96,10 @@ def match_kernels(
         start = best_projection(held, options.n_components, rng, Optimizer())[0]
     elif is_eq2 and isinstance(options.start, Real):
         start = scale**2 * float(options.start)
-    etas = (
-        ["raised", "paper"] if options.eta is None else np.ravel(options.eta).tolist()
-    )
-    descents = [Descent(options, start, eta) for eta in etas][0 if is_eq2 else -1 :]
+    etas: list[float | str] = ["raised", "paper"] if is_eq2 else ["paper"]
+    if is_eq2 and options.eta is not None:
+        etas = np.ravel(options.eta).tolist()
+    descents = [Descent(options, start, eta) for eta in etas]
     if is_eq2 and options.start is None and not options.n_components:
         paper = [descent for descent in descents if descent.eta == "paper"]
         descents = [Descent(options, "ranked", eta) for eta in etas] + paper

@@ -14,12 +14,23 @@ from ..regression.log import Log
 from ..regression.nystrom import Setting
 from ..regression.tuning import regress
 from ..validation import Array
-from .search import BLOCK, SURE, SURVIVE, Walk, kernel_width, learn_weights, path, walk
+from .search import (
+    BLOCK,
+    CENTRES,
+    SURE,
+    SURVIVE,
+    Walk,
+    kernel_width,
+    learn_weights,
+    path,
+    walk,
+)
 from .targets import balance
 
 #: From a log to one metric, by a descent that the optimiser runs.
 Learner: TypeAlias = Callable[[Log, np.random.Generator, Optimizer], Array]
 
+POWERS = 0.5, 0.5, 0.75, 1.0  # of the slopes, by round: gentle while the fit is poor
 MAX_MIXED = 1000  # the most features that a projection mixes: each round is cubic
 
 
@@ -46,8 +57,8 @@ def by_rank(log: Log, rng: np.random.Generator) -> Array:
 def slope_path(log: Log, rng: np.random.Generator) -> Iterator[Array]:
     """Yield weights, (d,): the mean squared slopes of Q as fitted under the last."""
     log, theta = log.sample(len(log.Z), rng), np.ones(log.Z.shape[1])
-    for power in (0.5, 0.5, 0.75, 1.0):  # gentle while the fit is poor
-        q = regress(log, theta, Setting(), 400, rng)
+    for power in POWERS:
+        q = regress(log, theta, Setting(), 4 * CENTRES, rng)
         value, advantage = q.squared_slopes(log.Z)
         slopes = value * balance(value.sum(), advantage.sum()) + advantage
         yield (theta := (slopes / slopes.max()) ** power if slopes.any() else theta)

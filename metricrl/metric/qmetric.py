@@ -28,7 +28,7 @@ from ..validation import (
 from .base import LearnedMetric
 from .matching import match_kernels
 from .paths import best_projection
-from .search import CENTRES, RIDGES, Walk
+from .search import CENTRES, FIRST_ROWS, RIDGES, Walk
 from .targets import rebalance, warn_if_in_sequence
 
 OBJECTIVES = ("neighbors", "entropy", "gap", "alignment")
@@ -287,11 +287,9 @@ class QMetric(LearnedMetric):
             if self.objective == "entropy":
                 self.eta_ = eta
             return metric
-        if self.n_components:
+        if k := self.n_components:
             held = log.without_copies().held_together()
-            metric, self.gain_ = best_projection(
-                held, self.n_components, rng, optimizer
-            )
+            metric, self.gain_ = best_projection(held, k, rng, optimizer)
             found, outcome = self.gain_ > 0, "This projection is no better"
             self.kind_ = "projection" if found else "plain"
         else:
@@ -321,14 +319,14 @@ class QMetric(LearnedMetric):
         """Fit Q under the weights, to tell what actions share from what decides."""
         log = log.sample(MAX_ROWS, rng)
         ridge = max(walks[0].best[1], Setting().ridge) if walks else RIDGES[-1]
-        q = regress(log, theta, Setting(ridge, 30.0, 1.0, smooth=True), CENTRES, rng)
+        steady = Setting(ridge, sharing=30.0, width=1.0, smooth=True)  # in its slopes
+        q = regress(log, theta, steady, CENTRES, rng)
         slopes = np.zeros(len(varying))
         slopes[varying] = q.squared_slopes(log.Z)[1]
         self.decision_importances_ = slopes / (slopes.sum() or 1)
         if log.actions.any():
-            self.shared_ = min(
-                float(q(log.Z[:2000]).mean(axis=1).var() / log.Y.var()), 1.0
-            )
+            value = q(log.Z[:FIRST_ROWS]).mean(axis=1)
+            self.shared_ = min(float(value.var() / log.Y.var()), 1.0)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

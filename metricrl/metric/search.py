@@ -35,8 +35,10 @@ STEP = 0.3  # of the way from a log weight to what this round would make it
 SURVIVE = 0.8  # the share of features that outlives a round
 BLOCK, ROUND_ROWS = 256, 4096  # rows compared with each other; rows in one round
 CENTRES, RIDGES = 100, (0.003, 0.1, 2.0, 30.0)  # of the regression that judges
+FIRST_ROWS = 3000  # on which a path is judged, before any more
 SLACK = 1.5, 0.005  # what a simpler metric may give up: nats, and a share of the gain
 SURE = 1.0, 2.0  # the z-score of held-out gain that each of the searches must reach
+LIGHT = 0.1  # of the heaviest weight: the second search looks at no heavier feature
 
 #: From a log to the metrics that are to be judged, the simplest last.
 Path: TypeAlias = Callable[[Log, np.random.Generator], Iterator[Array]]
@@ -154,10 +156,8 @@ class Walk(NamedTuple):
     def as_good(self, error: Array, least: float) -> Array:
         """Say whether an error is within `SLACK` of the least."""
         nats, share = SLACK
-        n = len(self.folds.groups)
-        return error <= least * np.exp(2 * nats / n) + share * max(
-            self.variance - least, 0
-        )
+        gain, n = max(self.variance - least, 0), len(self.folds.Y)
+        return error <= least * np.exp(2 * nats / n) + share * gain
 
 
 def walk(log: Log, path: Path, rng: np.random.Generator, hope: float = -np.inf) -> Walk:
@@ -166,13 +166,13 @@ def walk(log: Log, path: Path, rng: np.random.Generator, hope: float = -np.inf) 
     That is one fold of a growing sample and, last, every fold of the whole log; unless
     one fold of it has given a z-score under `hope`.
     """
-    for sample in log.growing(3000, rng):
+    for sample in log.growing(FIRST_ROWS, rng):
         found = _walk(Folds(sample, CENTRES, rng, 1), path, rng)
         if found.z > CLEAR:
             return found
-    return (
-        found if found.z < hope else _walk(Folds(log, CENTRES, rng, FOLDS), path, rng)
-    )
+    if found.z < hope:
+        return found
+    return _walk(Folds(log, CENTRES, rng, FOLDS), path, rng)
 
 
 def _walk(folds: Folds, path: Path, rng: np.random.Generator) -> Walk:
@@ -221,7 +221,7 @@ def learn_weights(
     """
     theta, walks = np.zeros(log.Z.shape[1]), list[Walk]()
     for sure in SURE if again else SURE[:1]:
-        light = theta <= 0.1 * theta.max()
+        light = theta <= LIGHT * theta.max()
         if not light.any():
             break
         if walks:
@@ -232,9 +232,8 @@ def learn_weights(
             break
         more = np.ones(light.sum())
         if stop := found.best[0]:
-            more = heaviest(
-                next(islice(path(among, rng), stop - 1, None)), fewest(found)
-            )
+            reached = next(islice(path(among, rng), stop - 1, None))
+            more = heaviest(reached, fewest(found))
         theta[light] += more / more.sum() * (theta.max() or 1)
         walks.append(found)
     return theta, walks

@@ -19,6 +19,7 @@ from .nystrom import Basis, ExactSolver, NystromSolver, Setting, at_width, batch
 
 CAUTION = 2.0  # standard errors that an action must allow for, to be chosen
 KEPT = 2**25  # the most values of basis functions that are kept for a single fit
+SLOPE_ROWS = 500  # the most over which squared slopes are averaged
 MOST_WORK = 2e10  # actions times centres cubed: it bounds the time and the memory
 
 
@@ -49,14 +50,14 @@ class KernelQ(NamedTuple):
         return q
 
     def squared_slopes(self, X: Array) -> tuple[Array, Array]:
-        r"""Return the mean squared slopes by each feature, over the first 500 of X.
+        r"""Return the mean squared slopes by each feature, over states X, (n, d).
 
         With V the mean of Q over actions, they are two arrays of shape (d,):
 
         .. math:: \overline{(\partial V / \partial x_i)^2}, \qquad
                   \sum_a \overline{(\partial (Q_a - V) / \partial x_i)^2}
         """
-        X, shared = X[:500], self.coefficients.mean(axis=1, keepdims=True)
+        X, shared = X[:SLOPE_ROWS], self.coefficients.mean(axis=1, keepdims=True)
         slopes = self.basis.squared_slopes
         return slopes(X, shared), slopes(X, self.coefficients - shared)
 

@@ -38,9 +38,8 @@ def soften(X: Array, median: Array, bound: Array) -> Array:
 def standardize(X: Array, dtype: type = np.float64) -> tuple[Array, Array]:
     """Return centred columns of about unit size, (n, d), and their scales, (d,).
 
-    Outliers are clipped at their `fences`.
-    The scale is the standard deviation, raised where it would inflate a rare
-    value. A constant column has scale 0, and becomes all zero.
+    Outliers are clipped at their `fences`. The scale is the standard deviation, raised
+    where it would inflate a rare value. A constant column has scale 0, and becomes 0.
     """
     n, d = X.shape
     Z: Array = np.empty((n, d), dtype)
