@@ -152,6 +152,11 @@ def upgrade(estimator: StoredEstimator, found: int, state: State) -> State:
     """Return today's state for an estimator that was pickled in the format `found`."""
     if found < 3:
         state = _to_format_3(estimator, state)
+    if isinstance(estimator, policy.NeighborPolicy) and "_memory" in state:
+        sizes = [len(state["_memory"][a][1]) for a in state["actions_"].tolist()]
+        state["_taken"] = state["actions_"].repeat(
+            sizes
+        )  # the log's order was not kept
     return state
 
 

@@ -121,3 +121,16 @@ def test_figure2_csv_keeps_its_format_and_still_plots(tmp_path, release):
     )
     pd.testing.assert_frame_equal(then, now, atol=0.02)
     assert len(plot_figure2(then.to_dict("records")).collections) == 3
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_pickled_policies_that_kept_a_log_explain_their_actions():
+    explained = set()
+    for kept in ESTIMATORS.values():
+        policy, states = pickle.loads(kept["pickle"]), kept["states"]
+        if hasattr(policy, "explain") and getattr(policy, "_log", True) is not None:
+            x = (pd.DataFrame(states) if isinstance(states, dict) else states)[:1]
+            said = policy.explain(x)
+            assert said.action == policy.predict(x)[0] and any(said.nearest.values())
+            explained.add(type(policy).__name__)
+    assert explained == {"FittedQ", "KernelPolicy", "NeighborPolicy"}

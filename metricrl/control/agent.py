@@ -14,13 +14,15 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
-from ..evaluation.fitted_q import value_bounds
+from ..evaluation.fitted_q import returns_to_go, value_bounds
 from ..metric import QMetric
 from ..metric.base import LearnedMetric
-from ..metric.routing import Regressor, Transformer, check_metric, with_weight
-from ..policy.base import GreedyPolicy, range_of, warn_if_far
+from ..metric.routing import Regressor, Transformer, check_metric, embed, with_weight
+from ..policy.base import range_of, warn_if_far
+from ..policy.explanation import ExplainedPolicy
 from ..policy.seen import fingerprints
 from ..regression.log import hash_rows
+from ..regression.scaling import per_unit, standardize
 from ..validation import (
     MAX_FIT_CELLS,
     Array,
@@ -43,7 +45,7 @@ SHORTEST_ROUND = 100  # steps: fewer would add too little to be worth a refit
 TRIALS = 0.15  # the share of rounds, at the end, that only try the best policies again
 
 
-class FittedQ(GreedyPolicy):
+class FittedQ(ExplainedPolicy):
     r"""Alternate between estimating Q and learning a metric from it.
 
     Every few rounds the metric is fitted to the targets of Q. Under that metric, each
@@ -366,3 +368,13 @@ class FittedQ(GreedyPolicy):
         else:
             q = within_bounds(learned.values(states, honest=True), *self._bounds)
         return q, hash_rows(seen, self._seed)
+
+    def _recall(self, X: ArrayLike, states: Array) -> tuple[Array, ...]:
+        data, learned = self._logged(), self._round
+        Z, z = (embed(self.metric_, rows, rows) for rows in (data.states, states))
+        offsets = Z[data.before] - z
+        if self.metric_ is None:
+            offsets *= per_unit(standardize(Z.astype(float))[1])
+        earned = returns_to_go(data.rewards, float(self.gamma) * ~data.last)
+        taken, rows = self.actions_[data.actions], np.arange(len(earned))
+        return learned.values(states)[0], offsets, taken, earned, rows

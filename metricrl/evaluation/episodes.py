@@ -19,7 +19,7 @@ from ..threads import FILTERS, one_thread
 from ..validation import Array, Seed
 from .comparison import Comparison, Standing, verdict
 from .crossfit import SAMPLE, folds
-from .fitted_q import evaluate_q, value_bounds
+from .fitted_q import evaluate_q, returns_to_go, value_bounds
 from .value import Policy, check_policies, flattered, number
 
 CENTRES = 300
@@ -204,14 +204,11 @@ def _evaluate(
 
 def _to_the_end(steps: Steps) -> Steps:
     """Stretch each step to its episode's end, under one action: do as the log does."""
-    after, total, discounts = map(
-        np.copy, (steps.after, steps.rewards, steps.discounts)
-    )
-    for j in np.flatnonzero(np.diff(steps.episodes) == 0)[::-1]:
-        total[j] += discounts[j] * total[j + 1]
-        discounts[j] *= discounts[j + 1]
-        after[j] = after[j + 1]
-    only = np.zeros_like(steps.actions)
+    last = np.diff(steps.episodes, append=-1) != 0
+    onward, only = steps.discounts * ~last, np.zeros_like(steps.actions)
+    total = returns_to_go(steps.rewards, onward)
+    discounts = returns_to_go(steps.discounts * last, onward)
+    after = steps.after[last][steps.episodes]
     return Steps(steps.states, after, only, total, discounts, steps.episodes)
 
 

@@ -20,6 +20,14 @@ def value_bounds(rewards: Array, discounts: Array) -> tuple[float, float]:
     return float(worth.min()), float(worth.max())
 
 
+def returns_to_go(rewards: Array, discounts: Array) -> Array:
+    """Return each step's reward, plus its discount times the next step's return."""
+    total = rewards.astype(float)
+    for j in np.flatnonzero(discounts[:-1])[::-1]:
+        total[j] += discounts[j] * total[j + 1]
+    return total
+
+
 def evaluate_q(
     fit: Callable[[Array], tuple[Model, Array, Array]],
     rewards: Array,

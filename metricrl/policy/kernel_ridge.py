@@ -11,11 +11,12 @@ from ..regression.scaling import fences, per_unit, soften, standardize
 from ..regression.tuning import regress, tune
 from ..validation import Array, Seed, check_table_size
 from .base import MetricPolicy, range_of, warn_if_far
+from .explanation import ExplainedPolicy
 
 CENTRES = 1500  # of a large log, and the rows on which a setting is first chosen
 
 
-class KernelPolicy(MetricPolicy):
+class KernelPolicy(MetricPolicy, ExplainedPolicy):
     r"""Estimate Q by kernel ridge regression under a metric, and act greedily.
 
     .. math:: \hat Q(x, a) = b_a + \sum_c w_{ca} \exp\big(-(d(x, c) / \ell)^p\big)
@@ -101,6 +102,13 @@ class KernelPolicy(MetricPolicy):
         warn_if_far(Z, self._range)
         with np.errstate(under="ignore"):
             return self._q(soften(Z, *self._fences), cautious), self._keys(states, Z)
+
+    def _recall(self, X: ArrayLike, states: Array) -> tuple[Array, ...]:
+        Z, earned, taken = self._rows
+        offsets = Z - soften(self._features(X, states), *self._fences)
+        if self.metric_ is None:
+            offsets *= per_unit(standardize(Z)[1])
+        return self.q_values(X)[0], offsets, taken, earned, np.arange(len(Z))
 
 
 def _warn_if_wild(q: Array, actions: Array) -> None:

@@ -11,13 +11,14 @@ from ..regression.log import draws, hash_rows
 from ..regression.nystrom import batches
 from ..validation import Array, Label, Seed, check_choice, check_count
 from .base import MemoryPolicy, MetricPolicy, warn_if_far
+from .explanation import ExplainedPolicy
 
 TIE = 1e-9  # squared distances this close, relatively, are equal
 LARGE = 32  # states in a batch that repays setting up a fast search
 CELLS = 2**21  # the most distances that are held at once
 
 
-class NeighborPolicy(MetricPolicy):
+class NeighborPolicy(MetricPolicy, ExplainedPolicy):
     r"""The paper's agent: Q is that of the nearest states that took the action.
 
     .. math:: \hat Q(x, a) = \frac1k \sum_{j \in N_k(x, a)} q_j
@@ -62,7 +63,12 @@ class NeighborPolicy(MetricPolicy):
         self, X: ArrayLike, q: Array, labels: Array, groups: Array | None
     ) -> None:
         self._k = check_count(self.n_neighbors, "n_neighbors")
+        self._taken = labels[:0]  # every row's action, in the log's order
         super()._prepare(X, q, labels, groups)
+
+    def _remember(self, features: Array, q: Array, labels: Array) -> None:
+        self._taken = np.concatenate([self._taken, labels])
+        super()._remember(features, q, labels)
 
     def _estimate(
         self, X: ArrayLike, states: Array, cautious: bool
@@ -75,6 +81,13 @@ class NeighborPolicy(MetricPolicy):
             memory, values = self._memory[action]
             q[:, column] = neighbor_mean(memory, values, Z, keys + column, self._k)
         return q, keys
+
+    def _recall(self, X: ArrayLike, states: Array) -> tuple[Array, ...]:
+        kept = (self._memory[action] for action in self.actions_.tolist())
+        Z, earned = map(np.concatenate, zip(*kept, strict=True))
+        rows = np.argsort(self._taken, kind="stable")
+        offsets = Z - self._features(X, states)
+        return self.q_values(X)[0], offsets, self._taken[rows], earned, rows
 
 
 def neighbor_mean(memory: Array, q: Array, Z: Array, keys: Array, k: int) -> Array:
