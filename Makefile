@@ -6,7 +6,7 @@ BENCH := tests/benchmarks
 ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 BUILD = $(ONE_THREAD) PATH="$(abspath $(BIN)):$$PATH" jupyter-book build . -W -n --keep-going $(BOOKFLAGS)
 
-.PHONY: book chapter lab test lint figure benchmark benchmark-sweeps benchmark-public benchmark-acic benchmark-images benchmark-control clean
+.PHONY: book chapter lab test lint figure benchmark benchmark-sweeps benchmark-public benchmark-acic benchmark-images benchmark-control benchmark-returns clean
 
 book: $(READY) ## Render the book to _build/html/index.html
 	$(BUILD)
@@ -69,6 +69,10 @@ benchmark-control: $(READY) .envs/deep/.ready ## Record the control comparison
 	$(BIN)/python $(BENCH)/unseen.py
 	.envs/deep/bin/python $(BENCH)/control_deep.py
 	.envs/deep/bin/python $(BENCH)/any_learner.py
+
+benchmark-returns: $(READY) ## Record how often compare_returns covers the truth
+	$(BIN)/pip install -q icu-sepsis==2.0.1
+	$(BIN)/python $(BENCH)/returns.py
 
 clean:
 	rm -rf _build

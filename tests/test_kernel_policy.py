@@ -65,3 +65,12 @@ def test_a_wild_return_is_named(log):
     X, y, actions = log
     with pytest.warns(UserWarning, match="reward in row 5, 1e.09, holds most"):
         KernelPolicy().fit(X, np.where(np.arange(120) == 5, 1e9, y), actions=actions)
+
+
+def test_many_rows_of_two_states_are_much_evidence():
+    """A loan earns 0.32 on average unless the applicant was late; a refusal earns 0."""
+    rng = np.random.default_rng(0)
+    late, lent = rng.random(3000) < 0.1, rng.random(3000) < 0.6
+    y = lent * np.where(rng.random(3000) < np.where(late, 0.6, 0.17), -3, 1)
+    policy = KernelPolicy(random_state=0).fit(late[:, None], y, actions=lent)
+    assert policy.predict([[0], [1]]).tolist() == [True, False]

@@ -20,7 +20,7 @@ EXTRAS = {
     "dask": r"\bdask\b|import .*\bdistributed\b|from distributed\b",
     "data": r"\bcausaldata\b",
     "images": r"\bphotographs\(",
-    "games": r"\bale_py\b|\bminatar\b|\bpygame\b|LunarLander-v|ALE/",
+    "games": r"\bale_py\b|\bmin(atar|igrid)\b|\bpygame\b|LunarLander-v|ALE/",
 }
 
 SETUP = """\
