@@ -369,3 +369,14 @@ def test_keeping_the_only_feature_is_a_finding():
     _, X, _, _ = draw(200, 1)
     with warnings.catch_warnings(action="error"):
         assert QMetric(random_state=0).fit(X, X[:, 0] ** 2).theta_ > 0
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_a_few_groups_show_a_pair_and_invent_nothing(count):
+    rng, X, _, _ = draw(600, 10)
+    groups = np.arange(600) % count
+    metric = QMetric(random_state=0).fit(X, X[:, 3] * X[:, 4], groups=groups)
+    assert list(metric.get_support(indices=True)) == [3, 4]
+    with warnings.catch_warnings(action="ignore"):
+        kinds = [metric.fit(X, q, groups=groups).kind_ for q in rng.random((10, 600))]
+    assert kinds.count("plain") >= 9

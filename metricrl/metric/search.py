@@ -1,14 +1,16 @@
 """The default metric: follow one path, and let held-out rows say where to stop.
 
 1. `marginal_scores` gives each feature a first weight, from its own evidence.
-2. `path` steps down the `gradient` of a relative of Eq. 2, drops the weakest fifth of
-   the features, and repeats until one is left.
+2. `path` steps down the `gradient` of `agreement`, a relative of the paper's Eq. 2
+   that is low when near states have like Q-values. It drops the weakest fifth of the
+   features, and repeats until one is left.
 3. `walk` follows that path without some of the rows, and stops where a regression
    predicts their Q best. `fewest` counts the features that it needs there.
 4. `learn_weights` follows the path that far on all the rows. Then it searches once
    more, in what is left of Q.
 
-Every log here has standardised features and targets, and has groups.
+Every log here has standardised states Z, and targets Y that are centred within each
+action. Its groups, such as episodes, are held out whole.
 """
 
 from collections.abc import Callable, Iterator
@@ -105,7 +107,9 @@ def gradient(log: Log, theta: Array, rng: np.random.Generator) -> Array:
     size = min(max(3 * len(theta), BLOCK), 4 * BLOCK)  # more features need more pairs
     blocks = [rows for same in log.by_action() for rows in cut(same, size, rng)]
     for X, Y, _, groups in map(log.take, blocks):
-        if len(X) > 3 and groups is not None and np.ptp(groups):
+        if groups is None or not np.ptp(groups):  # no other group can vouch for them
+            groups = np.arange(len(X))
+        if len(X) > 3:
             width = kernel_width(X, theta, groups)
             K = neighbor_gram(X * np.sqrt(theta / width), groups)
             K *= agreement(K, np.dot(Y, Y.T))[1]
@@ -154,7 +158,10 @@ class Walk(NamedTuple):
         return stop, RIDGES[self.errors[stop].argmin()]
 
     def as_good(self, error: Array, least: float) -> Array:
-        """Say whether an error is within `SLACK` of the least."""
+        """Say whether an error is within `SLACK` of the least.
+
+        Under Gaussian noise, n errors cost n / 2 times the log of their mean in nats.
+        """
         nats, share = SLACK
         gain, n = max(self.variance - least, 0), len(self.folds.Y)
         return error <= least * np.exp(2 * nats / n) + share * gain
@@ -167,7 +174,7 @@ def walk(log: Log, path: Path, rng: np.random.Generator, hope: float = -np.inf) 
     one fold of it has given a z-score under `hope`.
     """
     for sample in log.growing(FIRST_ROWS, rng):
-        found = _walk(Folds(sample, CENTRES, rng, 1), path, rng)
+        found = _walk(Folds(sample, CENTRES, rng, count=1), path, rng)
         if found.z > CLEAR:
             return found
     if found.z < hope:
@@ -227,6 +234,7 @@ def learn_weights(
         if walks:
             log = _residuals(log, theta, rng)
         among = log._replace(Z=log.Z.compress(light, axis=1))
+        # Most second searches find nothing, so one fold may end them.
         found = walk(among, path, rng, hope=sure / 2 if walks else -np.inf)
         if found.z < sure:
             break
@@ -240,7 +248,10 @@ def learn_weights(
 
 
 def _residuals(log: Log, theta: Array, rng: np.random.Generator) -> Log:
-    """Take from each row's Q what the other folds predict, by the better kernel."""
+    """Take from each row's Q what the other folds predict.
+
+    The Laplace kernel suits a rough Q and the Gaussian a smooth one, so both are tried.
+    """
     folds, left = Folds(log, CENTRES, rng), log.Y.copy()
     thetas = np.array([at_width(theta, log.Z, Setting().width)] * len(folds.train))
     forecasts = np.vstack([folds.forecast(thetas, RIDGES, s) for s in (False, True)])

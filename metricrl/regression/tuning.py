@@ -58,8 +58,12 @@ class Folds:
         self.centres, self.seed = centres, int(rng.integers(2**31))
 
     def z_score(self, gains: Array) -> float:
-        """Return the sum of held-out rows' gains over its cluster-robust error."""
-        error = np.linalg.norm(np.bincount(self.groups, gains - gains.mean()))
+        """Return the sum of held-out rows' gains over its cluster-robust error.
+
+        A few groups can agree by chance, so that error is at least the rows' own.
+        """
+        by_row = gains - gains.mean()
+        error = max(map(np.linalg.norm, (by_row, np.bincount(self.groups, by_row))))
         return float(gains.sum() / (error + 1e-30))
 
     def forecast(
