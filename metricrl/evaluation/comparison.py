@@ -30,7 +30,7 @@ class Comparison(dict[str, Standing]):
         rows += [[f"{k}", *(f"{e:{digits}}" for e in v)] for k, v in self.items()]
         a, b, c = (max(map(len, column)) for column in zip(*rows, strict=True))
         table = "\n".join(f"{k:{a}}  {v:>{b}}  {d:>{c}}" for k, v, d in rows)
-        words = [fill(text, 60) for text in (*self.notes, self.verdict) if text]
+        words = [fill(text, 40) for text in (*self.notes, self.verdict) if text]
         return "\n\n".join([table, *words])
 
 
