@@ -24,15 +24,15 @@ def explore(
     rng: np.random.Generator,
     *,
     epsilon: float = 0.05,
-    hold: bool = True,
+    hold: int = 64,
     perturb: bool = True,
     count: bool = True,
 ) -> tuple[int, int]:
     r"""Return an exploring action, and the number of steps for which to take it.
 
-    With chance `epsilon`, or if there is no `q`, it is random. To `hold` it is to draw
-    its duration from a zeta distribution, as dithering goes nowhere in a system with
-    inertia. Otherwise it is the best by
+    With chance `epsilon`, or if there is no `q`, it is random, and is held for a time
+    drawn from a zeta distribution, at most `hold` steps: dithering goes nowhere in a
+    system with inertia. Otherwise it is the best by
 
     .. math:: Q_a + (z_a + v \sqrt N) / \sqrt{1 + n_a},
 
@@ -42,7 +42,7 @@ def explore(
     arrays have shape (n_actions,).
     """
     if q is None or rng.random() < epsilon:
-        return int(rng.integers(len(tried))), int(rng.zipf(2)) if hold else 1
+        return int(rng.integers(len(tried))), min(rng.zipf(2), hold)
     bonus = perturb * noise + count * scale * np.sqrt(tried.sum())
     return int(np.argmax(q + bonus / np.sqrt(1 + tried))), 1
 

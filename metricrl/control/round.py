@@ -32,8 +32,8 @@ Fit: TypeAlias = Callable[[Array], tuple[Q, Array, Array]]
 CENTRES = 800  # with half as many, a lander often hovers and never learns to come down
 DECAY = 8.0  # all the rounds' sweeps shrink the error of the first guess e**this times
 MOST_SWEEPS = 2000  # in one round, however near gamma is to 1
-REFIT_EVERY = 4  # rounds between fits of the metric
-SAMPLE = 2000  # steps that fit the metric; four times as many choose ridge and width
+REFIT_EVERY = 2  # rounds between fits of the metric; a dropped feature waits so long
+SAMPLE = 8000  # steps that fit the metric, or that choose the ridge and the width
 
 # Targets are made from Q, so they flatter a fit that follows Q's own errors. An agent
 # that acts on each fit therefore leaves a smooth one only for a clear saving in error.
@@ -177,7 +177,7 @@ class Learner(NamedTuple):
         if plan.regressor is not None:
             regressor = seeded_clone(plan.regressor, draw_seed(rng))
             return partial(fit_regressors, regressor, states, np.sqrt(theta), data)
-        few = rng.permutation(len(y))[: 4 * SAMPLE]
+        few = rng.permutation(len(y))[:SAMPLE]
         sample = states[data.before[few]], y[few, None], data.actions[few]
         folds = Folds(Log(*sample, data.stretches[few]), CENTRES // 3, rng, 1)
         saving = 0 if plan.offline else SAVING

@@ -30,7 +30,7 @@ TARGETS = {
 }
 EXPLORATION = {
     "random actions": {"epsilon": 0},
-    "holds": {"hold": False},
+    "holds": {"hold": 1},
     "perturbation": {"perturb": False},
     "count bonus": {"count": False},
 }
