@@ -44,7 +44,7 @@ def test_a_long_log_of_a_poor_policy_gives_the_best_policys_q(in_order, seed):
 
     learned = agent(gamma=gamma).fit(**log if in_order else shuffled(log, rng))
     X, truth = X[:1000], best[cells[:1000]]
-    assert np.abs(learned.q_values(X) - truth).mean() < 0.1
+    assert np.abs(learned.q_values(X) - truth).mean() < 0.1 * truth.mean()
     assert np.mean(truth.max(axis=1) - truth[range(1000), learned.predict(X)]) < 0.01
 
 

@@ -17,12 +17,12 @@ from ..regression.log import Log
 from ..regression.model import KernelQ, Regression
 from ..regression.nystrom import Setting
 from ..regression.scaling import per_unit, standardize
-from ..regression.tuning import Folds
+from ..regression.tuning import LADDERS, Folds
 from ..storage import stored
 from ..threads import FILTERS, one_thread
 from ..validation import Array, draw_seed
 from .log import Transitions
-from .returns import first_guess, q_targets
+from .returns import first_guess, q_targets, within_bounds
 
 Q: TypeAlias = "KernelQ | RegressorQ"
 #: From targets, (n,), to a fitted Q, and at the log's states its values and their
@@ -120,7 +120,7 @@ def add_round(
 
     # 5. Nothing will test the policy of a fixed log, so its value is forecast.
     final = plan.offline and number == plan.rounds - 1 and len(targets) > 1
-    forecast = learner.cross_fit(data, q) if final else None
+    forecast = learner.cross_fit(data, q, steps.rewards) if final else None
     limits = data.states.min(axis=0), data.states.max(axis=0)
     learned = metric, transformer, model, error, settled, limits, forecast
     rounds.append(Round(number, len(targets), *learned))
@@ -171,7 +171,7 @@ class Learner(NamedTuple):
     error: float  #: The standard error of the last round's Q.
     rng: np.random.Generator
 
-    def regression(self, data: Transitions, y: Array) -> Fit:
+    def regression(self, data: Transitions, y: Array, start: Setting = USUAL) -> Fit:
         """Prepare to fit targets like y, (n,), with a ridge and a width to suit."""
         plan, states, theta, _, rng = self
         if plan.regressor is not None:
@@ -181,7 +181,7 @@ class Learner(NamedTuple):
         sample = states[data.before[few]], y[few, None], data.actions[few]
         folds = Folds(Log(*sample, data.stretches[few]), CENTRES // 3, rng, 1)
         saving = 0 if plan.offline else SAVING
-        setting = folds.descend(theta, USUAL, ["ridge", "width"], saving)[0]
+        setting = folds.descend(theta, start, ["ridge", "width"], saving)[0]
         rows = states, data.before, data.actions, y, len(data.labels)
         # A fit costs its states times the square of its centres, so repeats buy more.
         centres = int(CENTRES * max(len(y) / len(states), 1) ** 0.5)
@@ -219,19 +219,23 @@ class Learner(NamedTuple):
 
         A policy can repeat such a step for ever, and would be paid its luck each time.
         Rewards need a ridge of their own, being far noisier for their size than Q.
+        Its search starts from the smoothest fit, which spreads one wild reward thin.
         """
         rewards, on = data.rewards.copy(), data.take(~data.terminated)
         if len(np.unique(on.rewards)) > 1:
-            means = self.regression(on, on.rewards)(on.rewards)[1]
+            smoothest = USUAL._replace(
+                **{k: LADDERS[k][-1] for k in ("ridge", "width")}
+            )
+            means = self.regression(on, on.rewards, smoothest)(on.rewards)[1]
             rewards[~data.terminated] = means[on.before, on.actions]
         return data._replace(rewards=rewards)
 
-    def cross_fit(self, data: Transitions, q: Array) -> "Forecast":
+    def cross_fit(self, data: Transitions, q: Array, expected: Array) -> "Forecast":
         """Learn a policy on each half of a log, and value it on the other half.
 
         Both start from Q at the states, (u, n_actions). A step that Q fits exactly,
         from a state that recurs, holds no luck and is in both halves. So a table
-        without noise keeps all its cells.
+        without noise keeps all its cells. The `expected` rewards, (n,), bound it all.
         """
         gamma, stretches = self.plan.gamma, data.stretches
         targets = q_targets(q, data, gamma, 0)[0]
@@ -250,7 +254,9 @@ class Learner(NamedTuple):
             )
             steps = other.rewards, gamma * ~other.terminated, other.after
             models += [policy, evaluate_q(fit, *steps, chosen, start, sweeps)[0]]
-        return Forecast(*models)
+        return Forecast._make(
+            [*models, value_bounds(expected, gamma * ~data.terminated)]
+        )
 
 
 @stored("forecast")
@@ -261,6 +267,7 @@ class Forecast(NamedTuple):
     of_first: Q
     second: Q
     of_second: Q
+    bounds: tuple[float, float]  #: What the rewards allow, once their luck is gone.
 
     def __call__(self, X: Array, chosen: Array) -> Array:
         """Return Q, (n, n_actions), at X, (n, d), for a policy that has `chosen`, (n,).
@@ -271,7 +278,8 @@ class Forecast(NamedTuple):
         rows, a, b = np.arange(len(X)), self.of_first(X), self.of_second(X)
         held_out = a[rows, self.first(X, True).argmax(axis=1)]
         held_out += b[rows, self.second(X, True).argmax(axis=1)]
-        return (a + b + (held_out - (a + b)[rows, chosen])[:, None]) / 2
+        q = (a + b + (held_out - (a + b)[rows, chosen])[:, None]) / 2
+        return within_bounds(q, *self.bounds)
 
 
 @stored("regressor q")
