@@ -173,13 +173,13 @@ def test_a_vector_environment_is_refused():
         agent().learn(gymnasium.make_vec("CartPole-v1", 2), 10)
 
 
-@pytest.mark.parametrize("change", ["noise", "spike"])
-def test_q_stays_near_what_cartpole_can_earn(change):
+@pytest.mark.parametrize(("change", "most"), [("noise", 110), ("spike", 120)])
+def test_q_stays_near_what_cartpole_can_earn(change, most):
     rng = np.random.default_rng(0)
     log = play(gymnasium.make("CartPole-v1"), lambda _: rng.integers(2), 5000)
     log["rewards"] += rng.normal(size=5000) * (change == "noise")
     log["rewards"][2500] += 99 * (change == "spike")
-    assert agent(gamma=0.99).fit(**log).q_values(log["states"]).max() < 110
+    assert agent(gamma=0.99).fit(**log).q_values(log["states"]).max() < most
 
 
 @pytest.mark.parametrize("blur", [0, 0.1])

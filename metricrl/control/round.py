@@ -223,8 +223,8 @@ class Learner(NamedTuple):
         """
         rewards, on = data.rewards.copy(), data.take(~data.terminated)
         if len(np.unique(on.rewards)) > 1:
-            smoothest = USUAL._replace(
-                **{k: LADDERS[k][-1] for k in ("ridge", "width")}
+            smoothest = Setting(
+                LADDERS["ridge"][-1], USUAL.sharing, LADDERS["width"][-1]
             )
             means = self.regression(on, on.rewards, smoothest)(on.rewards)[1]
             rewards[~data.terminated] = means[on.before, on.actions]
