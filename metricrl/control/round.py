@@ -91,11 +91,8 @@ def add_round(
     # 1. The last Q gives each step a target.
     number, metric, error = 0, None, np.inf
     if rounds:
-        number, metric, error = (
-            rounds[-1].number + 1,
-            rounds[-1].metric,
-            rounds[-1].error,
-        )
+        last = rounds[-1]
+        number, metric, error = last.number + 1, last.metric, last.error
     q = rounds[-1].values(data.states) if rounds else first_guess(data, plan.gamma)
     targets = q_targets(q, data, plan.gamma, error)[0]
 

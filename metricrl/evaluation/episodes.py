@@ -101,13 +101,10 @@ def compare_returns(
         values, unknown = _evaluate(steps, chosen, seed)
 
     # An untried action may also end the episode, for nothing.
-    first, (low, high) = (
-        next(iter(policies)),
-        value_bounds(steps.rewards, steps.discounts),
-    )
+    low, high = value_bounds(steps.rewards, steps.discounts)
     bounds = np.array([min(low, 0), max(high, 0)])
     slack = {name: unknown[name] * (bounds - values[name].mean()) for name in values}
-    result = Comparison()
+    first, result = next(iter(policies)), Comparison()
     for name, own in values.items():
         value = _jackknife(own, slack[name], seed).clip(*bounds)
         same = np.array_equal(chosen[first], chosen.get(name, []))

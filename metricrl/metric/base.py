@@ -138,10 +138,8 @@ class LearnedMetric(OneToOneFeatureMixin, TransformerMixin, StoredEstimator):
 
         An error is noted as a share of the plain metric's, through both searches.
         """
-        log, route = (
-            log.without_copies().held_together(),
-            slope_path if slopes else path,
-        )
+        log = log.without_copies().held_together()
+        route = slope_path if slopes else path
         theta, walks = learn_weights(log, route, rng, again=not slopes)
         theta, left = theta if walks else theta + 1, 1.0
         for stage, found in zip(("search", "search again"), walks, strict=False):

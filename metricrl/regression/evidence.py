@@ -92,10 +92,8 @@ def action_means(cells: Cells, y: Array, weights: Array) -> Array:
     actions and e the standard error of its own mean.
     """
     earned = cells.means(y)
-    rows, pooled = (
-        np.bincount(cells.action, weights, cells.n_actions),
-        np.average(earned, weights=weights),
-    )
+    rows = np.bincount(cells.action, weights, cells.n_actions)
+    pooled = np.average(earned, weights=weights)
     sums = np.bincount(cells.action, weights * (earned - pooled), cells.n_actions)
     differences = sums / rows.clip(1)
     between = rows @ differences**2 / max(rows.sum() - rows @ rows / rows.sum(), 1)

@@ -79,15 +79,11 @@ class Folds:
             Z, new = weigh(train.Z, metric), weigh(test.Z, metric)
             forecasts.append(found := np.zeros((len(ridges), *test.Y.shape), Z.dtype))
             for rows in train.by_action():
-                m, asked = (
-                    min(self.centres, len(rows)),
-                    test.actions == train.actions[rows[0]],
-                )
+                asked = test.actions == train.actions[rows[0]]
+                m = min(self.centres, len(rows))
                 centres = Z[rows[np.arange(m) * len(rows) // m]]
-                basis, mean = (
-                    Basis.around(centres, np.ones(Z.shape[1]), smooth),
-                    train.Y[rows].mean(axis=0),
-                )
+                basis = Basis.around(centres, np.ones(Z.shape[1]), smooth)
+                mean = train.Y[rows].mean(axis=0)
                 w = ridge_path(basis, Z[rows], train.Y[rows] - mean, ridges)
                 found[:, asked] = mean + basis(new[asked], Z.dtype) @ w
         return np.concatenate(forecasts, axis=1)
