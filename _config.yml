@@ -35,7 +35,7 @@ sphinx:
     nb_execution_show_tb: true
     nb_eval_name_regex: ".+"
     nb_merge_streams: true
-    myst_heading_anchors: 2
+    myst_heading_anchors: 3
     autodoc_preserve_defaults: true
     autodoc_typehints: none
     autodoc_member_order: bysource

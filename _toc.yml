@@ -1,7 +1,7 @@
 format: jb-book
 root: book/index
 parts:
-  - caption: The method
+  - caption: The paper's method
     numbered: 1
     chapters:
       - file: book/principle
@@ -10,37 +10,38 @@ parts:
       - file: book/kernel
       - file: book/entropy
       - file: book/optimisation
-  - caption: Do the paper's claims hold?
+  - caption: Its claims hold
     numbered: 1
     chapters:
       - file: book/game
       - file: book/experiment
       - file: book/claims
-      - file: book/choices
       - file: book/baselines
-      - file: book/rivals
-  - caption: Was its objective right?
+  - caption: Its objective, searched well
     numbered: 1
     chapters:
       - file: book/objectives
       - file: book/slope
       - file: book/benchmarks
-  - caption: Features from images
+  - caption: On logs and images
     numbered: 1
     chapters:
+      - file: book/own-data
       - file: book/stadium
-  - caption: Learning while acting
+  - caption: While acting
     numbered: 1
     chapters:
       - file: book/control
       - file: book/pixels
       - file: book/any-learner
-  - caption: Use it yourself
+  - caption: Reference
     numbered: 1
     chapters:
-      - file: book/own-data
+      - file: book/choices
+      - file: book/rivals
       - file: book/cost
-  - caption: Reference
+      - file: book/methods
+  - caption: The package
     chapters:
       - file: book/api
       - file: book/notation

@@ -59,7 +59,8 @@ def test_notebook_reads_without_the_book(name):
     prose = re.sub(r"```python.*?```", "", text_of(notebook, "markdown"), flags=re.S)
     raw = r"\{[\w:]+\}`|(?::::|```)\{|\$\$ \(|\]\((?!https?:)|^\([\w-]+\)="
     assert not re.findall(raw, prose, re.M)
-    assert prose.count("**Figure.**") == SOURCES[name].count("\n    caption:")
+    figures = re.findall(r"\n    caption:|\{figure\}", SOURCES[name])
+    assert prose.count("**Figure.**") == len(figures)
     assert ("## References" in prose) == ("{cite" in SOURCES[name])
     outputs = [out for cell in notebook.cells for out in cell.get("outputs", ())]
     pages = [out.get("data", {}).get("text/html", "") for out in outputs]

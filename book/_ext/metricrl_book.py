@@ -12,6 +12,7 @@ from docutils import nodes
 from joblib import cpu_count
 from myst_nb.ext.eval import EvalRoleAny
 from nbclient import NotebookClient
+from provenance import list_records
 from pybtex.plugin import register_plugin
 from pybtex.style.formatting.unsrt import Style as UnsortedStyle
 from pybtex.style.labels import BaseLabelStyle
@@ -182,6 +183,7 @@ def setup(app: Any) -> dict[str, Any]:
     register_plugin("pybtex.style.formatting", "author_year", BibliographyStyle)
     app.add_role("eval", RememberedEval(), override=True)
     app.connect("source-read", depend_on_package)
+    app.connect("source-read", list_records)
     app.connect("doctree-resolved", link_equations)
     app.connect("doctree-resolved", link_names)
     app.connect("object-description-transform", keep_straight_quotes)

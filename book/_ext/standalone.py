@@ -1,5 +1,6 @@
 """Turn an executed chapter into a notebook that needs nothing else from the book."""
 
+import base64
 import os
 import posixpath
 import re
@@ -108,13 +109,19 @@ class PlainMarkdown:
         if page not in self.env.titles:  # a heading of this chapter, or a label
             return text
         if BOOK_URL:
+            anchor = anchor.replace("_", "-")  # as docutils writes it
             return f"[{text}]({posixpath.join(BOOK_URL, page)}.html{anchor})"
         title = self.env.titles[page].astext()
         return f"{text} (in “{title}”)" if text else f"“{title}”"
 
     def directive(self, _: str, name: str, title: str, head: str, body: str) -> str:
-        """Include a listing's source; make a quotation of any other box."""
+        """Include a listing or a drawing; make a quotation of any other box."""
         options = dict(re.findall(r":([\w-]+): *(.*)", head))
+        if name == "figure":
+            svg = Path(self.env.relfn2path(title, self.page)[1]).read_bytes()
+            source = f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
+            image = f'<img src="{source}" alt="{options["alt"]}">'
+            return f"{image}\n\n**Figure.** {body.strip()}"
         if name != "literalinclude":
             body = self(body)  # a box may hold a listing
             lines = [f"**{title or name.capitalize()}**", "", *body.splitlines()]
