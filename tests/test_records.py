@@ -13,6 +13,7 @@ import pytest
 from metricrl.experiment import records, run_trials
 
 sys.path.append(str(Path(__file__).parent / "benchmarks"))
+from objectives import trial as objectives_trial  # noqa: E402
 from recorder import Benchmark, cells_of  # noqa: E402
 from sweeps import CHAPTERS  # noqa: E402
 
@@ -33,6 +34,13 @@ def test_the_sweep_of_a_chapter_still_runs(chapter):
     row = run_trials(cells["trial"], first, trials=1, jobs=1)[0]
     assert set(row) <= set(records.read_record(chapter)[0])
     assert np.isfinite([v for v in row.values() if isinstance(v, float)]).all()
+
+
+def test_the_trial_of_objectives_still_runs():
+    grid = {"task": ["xor"], "method": ["Eq. 2", "real"]}
+    published, real = run_trials(objectives_trial, grid, trials=1, jobs=1)
+    assert set(published) == set(records.read_record("objectives")[0])
+    assert np.isfinite(published["score"]) and real["score"] > 0.9
 
 
 def commit(root, code):

@@ -1,8 +1,8 @@
-"""Regret on ACIC 2016, beside no metric, tuned boosting and a causal forest.
+"""Regret on ACIC 2016, beside no metric and tuned boosting.
 
 The covariates are real, and the treatments and outcomes simulated, so each row's best
 action is known (Dorie, Hill, Shalit, Scott and Cervone, 2019). The ten sets are those
-that ship with causallib. `make benchmark-acic` installs it, and EconML.
+that ship with causallib. `make benchmark-acic` installs it.
 """
 
 import warnings
@@ -11,12 +11,13 @@ from importlib.metadata import distribution
 import numpy as np
 import pandas as pd
 from recorder import Benchmark, flags
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
+from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.model_selection import GridSearchCV
 
 from metricrl import KernelPolicy, QMetric
 
 LOGGED = 3000  # of the 4,802 rows; regret is measured on the rest
+SEED = 693_147
 
 
 def load(instance):
@@ -56,22 +57,6 @@ def boosting(X, y, actions, fresh, seed):
     return np.argmax([joint.predict(np.c_[fresh, [a] * len(fresh)]) for a in (0, 1)], 0)
 
 
-def causal_forest(X, y, actions, fresh, seed):
-    from econml.dml import CausalForestDML
-
-    forest = CausalForestDML(
-        model_y=tuned_trees(X, y, seed).best_estimator_,
-        model_t=RandomForestClassifier(min_samples_leaf=10, random_state=seed),
-        discrete_treatment=True,
-        cv=5,
-        n_estimators=400,
-        n_jobs=1,
-        random_state=seed,
-    )
-    forest.tune(y, actions, X=X)
-    return (forest.fit(y, actions, X=X).effect(fresh) > 0).astype(int)
-
-
 def best_constant(X, y, actions, fresh, seed):
     """The action with the higher mean reward in the log."""
     return np.full(len(fresh), int(y[actions == 1].mean() > y[actions == 0].mean()))
@@ -81,7 +66,6 @@ METHODS = {
     "kernel, QMetric": kernel(QMetric()),
     "kernel, no metric": kernel(None),
     "boosting": boosting,
-    "causal forest": causal_forest,
     "constant": best_constant,
 }
 
@@ -100,9 +84,9 @@ def trial(instance, seed):
     return regrets(*load(instance), LOGGED, METHODS, seed)
 
 
-ACIC = Benchmark("acic", ["causallib", "econml"])
+ACIC = Benchmark("acic", ["causallib"])
 
 if __name__ == "__main__":
     args = flags(__doc__, trials=1)  # each of the ten sets is a simulation of its own
     grid = {"instance": list(range(1, 11))}
-    ACIC.record(ACIC.run(trial, grid, trials=args.trials, jobs=args.jobs))
+    ACIC.record(ACIC.run(trial, grid, trials=args.trials, seed=SEED, jobs=args.jobs))

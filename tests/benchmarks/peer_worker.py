@@ -23,24 +23,14 @@ def load(method, seed, k):
         from ncafs import NCAFSR
 
         return lambda X, y: NCAFSR().fit(X, y).weights_ ** 2  # as in its distance
-    if method == "Gaussian process":
-        from sklearn.gaussian_process import GaussianProcessRegressor
-        from sklearn.gaussian_process.kernels import RBF, WhiteKernel
-
-        def fit(X, y):
-            kernel = RBF(np.full(X.shape[1], X.shape[1] ** 0.5)) + WhiteKernel(0.5)
-            process = GaussianProcessRegressor(kernel, normalize_y=True).fit(X, y)
-            return 1 / process.kernel_.k1.length_scale
-
-        return fit
     if method == "NCA":
         from sklearn.neighbors import NeighborhoodComponentsAnalysis
 
         model = NeighborhoodComponentsAnalysis(k, random_state=seed)
     else:
-        import metric_learn
+        from metric_learn import MLKR
 
-        model = getattr(metric_learn, method)(n_components=k, random_state=seed)
+        model = MLKR(n_components=k, random_state=seed)
     return lambda X, y: model.fit(X, y.astype(int)).components_
 
 

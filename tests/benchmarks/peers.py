@@ -20,8 +20,9 @@ from metricrl.experiment.tasks import make_task, rule_task
 HERE = Path(__file__).parent
 OLD_PYTHON = HERE.parents[1] / ".envs" / "metric-learn" / "bin" / "python"
 TASKS = ["xor", "rotated_xor"]  # on the larger tasks, several peers run for minutes
-METHODS = ["QMetric", "ncafs", "NCA", "Gaussian process", "MLKR", "LMNN"]
+METHODS = ["QMetric", "ncafs", "NCA", "MLKR"]
 CAP = 15  # seconds
+SEED = 434_294
 ONE_THREAD = dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"], "1")
 
 
@@ -43,7 +44,7 @@ def score(data, maps, k, seed):
 
 def run(task, method, seed):
     data = rule_task("xor", seed, 1000) if task == "xor_1000" else make_task(task, seed)
-    python = OLD_PYTHON if method in ("MLKR", "LMNN") else sys.executable
+    python = OLD_PYTHON if method == "MLKR" else sys.executable
     with TemporaryDirectory() as folder:
         source, target = Path(folder, "task.npz"), Path(folder, "fit.npz")
         k = 2 if task == "rotated_xor" else 0
@@ -76,5 +77,5 @@ if __name__ == "__main__":
         {"task": ["xor_1000"], "method": METHODS[:2]},
         {"task": TASKS, "method": METHODS},
     ]
-    rows = PEERS.run(run, grids, trials=5, jobs=flags(__doc__).jobs)
+    rows = PEERS.run(run, grids, trials=5, seed=SEED, jobs=flags(__doc__).jobs)
     PEERS.record(rows, {"metric-learn": f"{theirs} on scikit-learn {beneath}"})

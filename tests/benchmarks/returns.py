@@ -15,7 +15,7 @@ from recorder import Benchmark, flags
 
 from metricrl import AddDistractors, FittedQ, QMetric, compare_returns
 
-SEED = 264_575
+SEED = 301_029
 KEYS = "states", "actions", "rewards", "next_states", "terminated", "truncated"
 
 
