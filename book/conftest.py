@@ -1,11 +1,32 @@
 """Hand the MyST chapters to nbval, so that pytest runs them and no notebook is kept."""
 
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from queue import Empty
 from typing import Any
 from unittest import mock
 
 import jupytext
 from nbval.plugin import IPyNbFile
+
+
+def await_success(kernel: Any, request: str, timeout: float) -> None:
+    """Wait for a cell for as long as its kernel lives, and raise unless it succeeded.
+
+    nbval alone passes a cell with an unknown magic, and waits on for a dead kernel.
+    """
+    while kernel.is_alive():
+        with suppress(Empty):
+            message = kernel.get_message("shell", timeout=1)
+            if message["parent_header"].get("msg_id") != request:
+                continue
+            reply = message["content"]
+            if reply["status"] == "ok":
+                return
+            error = f"{reply.get('ename')}: {reply.get('evalue')}"
+            raise RuntimeError("\n".join([error, *reply.get("traceback", [])]))
+    raise RuntimeError("The kernel died.")
 
 
 class Chapter(IPyNbFile):
@@ -19,6 +40,11 @@ class Chapter(IPyNbFile):
         for cell in cells:
             cell.output_timeout = 600  # nbval's 5 seconds are short on a busy machine
         return cells
+
+    def setup(self) -> None:
+        """Start the kernel, and watch its replies."""
+        super().setup()
+        self.kernel.await_reply = partial(await_success, self.kernel)
 
 
 def pytest_collect_file(file_path: Path, parent: Any) -> Chapter | None:
