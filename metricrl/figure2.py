@@ -35,9 +35,20 @@ def play(
 ) -> float:
     """Fit `policy` on random steps, then let it act greedily for 300 more.
 
-    With `grow`, each greedy step joins the policy's memory. The result is the
-    share of right choices among the steps whose last column held a pixel, or NaN
-    if there was no such step.
+    Parameters
+    ----------
+    policy : estimator
+        With ``fit``, ``predict`` and, to grow, ``partial_fit``.
+    width, seed, start, steps
+        The game and its log, as in :func:`metricrl.experiment.tasks.game_task`.
+    grow : bool, default=True
+        Whether each greedy step joins the policy's memory.
+
+    Returns
+    -------
+    float
+        The share of right choices among the steps whose last column held a pixel, or
+        NaN if there was no such step.
     """
     images, actions, rewards = play_at_random(width, start, steps + TEST_STEPS, seed)
     with warnings.catch_warnings():

@@ -25,7 +25,7 @@ def entropy_problems(blocks: list[Block], alpha: float) -> tuple[Problem, Proble
     r"""Return the two sides of Eq. 2, :math:`S(K \circ L)` and :math:`S(K)`.
 
     Each block's target holds its Q-values, (b, 1), scaled so that
-    :math:`L_{jk} = \exp(-(q_j - q_k)^2)`.
+    :math:`L_{jk} = \exp(-(q_j - q_k)^2)`. `alpha` is the entropy's order.
     """
     return (
         Problem(blocks, with_q_kernel(partial(objectives.joint, alpha=alpha))),
@@ -50,6 +50,9 @@ def lagrangian(
 
     .. math:: S(K_\theta \circ L) - \lambda\,(S(K_\theta) - \eta)
               + \frac\rho2 (S(K_\theta) - \eta)^2
+
+    `multiplier` is :math:`\lambda` and `penalty` is :math:`\rho`. `joint` and
+    `marginal` are the two entropies, from :func:`entropy_problems`.
 
     Returns
     -------
@@ -79,6 +82,8 @@ def solve(
     .. math:: \min_{\theta \ge 0} S(K_\theta \circ L)
               \quad\text{subject to}\quad S(K_\theta) = \eta
 
+    `joint` and `marginal` are the two entropies, from :func:`entropy_problems`, and
+    `eta` is in nats. `start` and the result are weights, (d,), or projections, (k, d).
     `optimizer` runs the descents, with `log` as in :meth:`.Optimizer.descend`.
     """
     eq3 = partial(lagrangian, joint=joint, marginal=marginal, eta=eta)
@@ -102,7 +107,11 @@ def solve(
 
 
 def rescale(marginal: Problem, metric: Array, eta: float) -> Array:
-    """Stretch `metric` until S(K) = eta, or leave it if no stretch gets there."""
+    """Stretch `metric` until S(K) = eta, or leave it if no stretch gets there.
+
+    `marginal` is S(K), from :func:`entropy_problems`. `metric` is weights, (d,), or a
+    projection, (k, d).
+    """
 
     def miss(power: float) -> float:
         return marginal.loss(stretch(metric, 10**power)) - eta

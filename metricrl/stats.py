@@ -21,19 +21,25 @@ class Estimate(NamedTuple):
         return f"{mean} [{low}, {high}]"
 
 
-def interval(values: ArrayLike) -> Estimate:
+def interval(
+    values: ArrayLike, bounds: tuple[float, float] = (-np.inf, np.inf)
+) -> Estimate:
     r"""Return the mean of `values`, shape (n,), with Student's 95% interval.
 
     .. math:: \bar v \pm t_{n-1} \, s / \sqrt n
 
     Here s is their standard deviation. One value has no spread to measure, so its
-    interval is infinite. The interval does not know the range that values can take.
+    interval is infinite. `bounds` are the least and the most that a value can be, such
+    as (0, 1) for a share. The interval is cut to them, which loses no coverage.
     """
     sample = np.asarray(values, dtype=float)
     if sample.ndim != 1 or not len(sample):
         raise ValueError(f"values must have shape (n,), n > 0; got {sample.shape}.")
+    low, high = bounds
+    if (sample < low).any() or (sample > high).any():
+        raise ValueError(f"values must lie within the bounds, {low} to {high}.")
     mean, width = float(sample.mean()), margin(sample, np.arange(len(sample)))
-    return Estimate(mean, mean - width, mean + width)
+    return Estimate(mean, max(mean - width, float(low)), min(mean + width, float(high)))
 
 
 def margin(values: Array, groups: Array, extra: float = 0.0) -> float:

@@ -43,3 +43,11 @@ def test_equal_groups_count_as_their_means():
     values = np.random.default_rng(0).normal(size=(7, 5))
     mean, _, high = interval(values.mean(axis=1))
     assert margin(values.ravel(), np.arange(35) // 5) == pytest.approx(high - mean)
+
+
+def test_an_interval_stays_within_the_range_of_its_values():
+    returns = [500, 500, 500, 500, 400]
+    free, cut = interval(returns), interval(returns, bounds=(0, 500))
+    assert free.high > 500 and cut == (free.mean, free.low, 500)
+    with pytest.raises(ValueError, match="bounds"):
+        interval(returns, bounds=(0, 1))

@@ -52,7 +52,21 @@ RULES = {
 
 
 def rule_task(name: str, seed: int, n: int | None = None, d: int | None = None) -> Task:
-    """Draw n states uniform in [-1, 1]^d, each with a random action worth +1 or -1."""
+    """Draw n states uniform in [-1, 1]^d, each with a random action worth +1 or -1.
+
+    Parameters
+    ----------
+    name : {"xor", "rings", "parity", "rotated_xor"}
+        What decides the best action. "xor": the sign of the product of the first two
+        features. "parity": that of the first three. "rings": which of three rings the
+        first two lie in. "rotated_xor": "xor", with the states rotated at random.
+    seed : int
+        Draws the states and the actions.
+    n, d : int, optional
+        The numbers of logged states and of features. By default 400 and 100 for "xor",
+        600 and 100 for "rings", 1,000 and 30 for "parity", and 1,000 and 20 for
+        "rotated_xor". There are 1,000 test states.
+    """
     rule, n_actions, k, usual_d, usual_n = RULES[check_choice(name, "name", RULES)]
     n, d = n or usual_n, d or usual_d
     rng = np.random.default_rng(seed)
@@ -71,8 +85,18 @@ def labelled_task(
 ) -> Task:
     """Turn a data set bundled with scikit-learn into a log: Q is 1 for the label.
 
-    Each of n examples (two thirds by default) is logged under `tries` distinct
-    actions. `copies` shuffled copies of every column are added as distractors.
+    Parameters
+    ----------
+    name : str
+        What follows ``load_`` in ``sklearn.datasets``, such as "digits" or "wine".
+    seed : int
+        Draws the split, the distractors and the actions.
+    n : int, optional
+        The examples to log; two thirds by default. The rest are the test.
+    copies : int, default=0
+        Shuffled copies of every column, added as distractors.
+    tries : int, default=3
+        The distinct actions under which each example is logged.
     """
     rng = np.random.default_rng(seed)
     real, labels = getattr(datasets, f"load_{name}")(return_X_y=True)
@@ -89,7 +113,19 @@ def labelled_task(
 def game_task(
     width: int, seed: int, start: str = "filled", steps: int = 200, test: int = 300
 ) -> Task:
-    """Log the game; the following images with a pixel to catch are the test."""
+    """Log the game; the following images with a pixel to catch are the test.
+
+    Parameters
+    ----------
+    width : int
+        The columns of the image, N. A state has 5N features.
+    seed : int
+        Draws the images and the actions.
+    start : {"filled", "blank"}, default="filled"
+        Whether the first image already holds pixels.
+    steps, test : int, default=200 and 300
+        The random steps to log, and the further steps to test on.
+    """
     images, actions, rewards = play_at_random(width, start, steps + test, seed)
     last = np.s_[:, width - 1 :: width]
     fresh = images[steps:][images[steps:][last].any(axis=1)]
@@ -104,7 +140,8 @@ def play_at_random(
     """Return images (steps, 5N), random actions (steps,) and all rewards (steps, 5).
 
     Actions do not change the images, so five games with one seed, each holding
-    one action, tell what every action would have earned.
+    one action, tell what every action would have earned. The arguments are those of
+    :func:`game_task`.
     """
     games = [PixelCatch(width, start=start) for _ in range(HEIGHT)]
     image = [game.reset(seed=seed)[0] for game in games][0]
@@ -118,7 +155,11 @@ def play_at_random(
 
 
 def make_task(name: str, seed: int) -> Task:
-    """Build one of the book's six tasks: "game", "digits" or a key of `RULES`."""
+    """Build one of the book's six tasks from a `seed`.
+
+    `name` is "game" (2,000 columns wide), "digits" (with seven shuffled copies of each
+    pixel), or one of the four names of :func:`rule_task`.
+    """
     if name == "game":
         return game_task(2000, seed)
     if name == "digits":
