@@ -30,7 +30,7 @@ sphinx:
   local_extensions:
     metricrl_book: book/_ext
   config:
-    smartquotes_action: qe  # so that the "--" of a recorded command stays
+    smartquotes_action: qe  # so that the "--" of a command stays
     nb_execution_raise_on_error: true
     nb_execution_show_tb: true
     nb_eval_name_regex: ".+"

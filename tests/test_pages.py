@@ -29,7 +29,9 @@ CONTRAST = """() => {
     const color = channels(getComputedStyle(node).backgroundColor);
     return (color[3] ?? 1) > 0.5 ? color : behind(node.parentElement);
   };
-  const texts = document.querySelectorAll("article :is(p, td, th, output, button)");
+  const texts = document.querySelectorAll(
+    "article :is(p, td, th, output, button, dt:target span)"
+  );
   return Math.min(...[...texts].filter((node) => node.innerText).map((node) => {
     const ratio = light(channels(getComputedStyle(node).color)) / light(behind(node));
     return Math.max(ratio, 1 / ratio);
@@ -52,6 +54,12 @@ CUT_OFF = """() => {
     })
     .map((box) => box.textContent.slice(0, 60));
 }"""
+
+# Printed output that is too wide, and does not say so.
+CUT_OFF_TEXT = """() => [...document.querySelectorAll("article .cell_output pre")]
+  .filter((text) => text.scrollWidth > text.clientWidth + 3)
+  .filter((text) => !text.nextElementSibling?.matches(".scroll-cue:not([hidden])"))
+  .map((text) => text.textContent.slice(0, 60))"""
 
 # Tables whose row labels scroll away, or leave less than a third for the columns.
 LOST_LABELS = """() => [...document.querySelectorAll("article table")].filter((t) => {
@@ -165,6 +173,7 @@ def test_page_reads_on_a_phone(page, name):
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
     assert not page.evaluate(UNCAPTIONED)
     assert not page.evaluate(CUT_OFF)
+    assert not page.evaluate(CUT_OFF_TEXT)
     assert not page.evaluate(LOST_LABELS)
     for theme in ("dark", "light"):
         page.evaluate(f"document.documentElement.dataset.theme = '{theme}'")
@@ -177,6 +186,7 @@ def test_page_reads_on_a_phone(page, name):
         large = page.locator("dialog.enlarged[open] img")
         expect(large).to_have_js_property("complete", True)
         assert large.evaluate("image => image.width >= image.naturalWidth")
+        assert large.bounding_box()["x"] >= 0  # the axis is on the left
         page.keyboard.press("Escape")
     for slider in page.locator("article .slider:visible").all():
         check_slider(page, slider)
@@ -215,6 +225,23 @@ def test_the_words_tap_to_enlarge_do_so(page):
     expect(page.locator("dialog.enlarged[open] img")).to_be_visible()
 
 
+def test_a_slider_is_enlarged_on_a_desktop(page):
+    page.set_viewport_size({"width": 1280, "height": 800})
+    visit(page, "entropy")
+    small = page.locator(".slider img:visible")
+    small.click()
+    large = page.locator("dialog.enlarged[open] img")
+    assert large.bounding_box()["width"] > 1.3 * small.bounding_box()["width"]
+
+
+def test_tables_are_numbered(page):
+    visit(page, "claims")
+    captions = page.locator("p.table-caption").all_inner_texts()
+    assert len(captions) == page.locator("article table").count() > 0
+    for number, caption in enumerate(captions, start=1):
+        assert re.match(rf"Table \d+\.{number} ", caption)
+
+
 def test_a_notebook_is_downloaded_and_not_shown(page):
     visit(page, "naive")
     expect(page.locator("a[href$='naive.ipynb']")).to_have_attribute("download", "")
@@ -226,10 +253,13 @@ def test_the_papers_equations_are_links(page):
     expect(page.locator("div.math:target")).to_have_id("equation-problem")
 
 
-def test_a_public_name_links_to_the_api(page):
-    visit(page, "slope")
-    page.get_by_role("link", name="KernelPolicy").first.click()
-    expect(page.locator("dt:target")).to_have_id("metricrl.KernelPolicy")
+def test_a_public_name_links_to_a_legible_signature(page):
+    visit(page, "principle")
+    page.get_by_role("link", name="QMetric").first.click()
+    expect(page.locator("dt:target")).to_have_id("metricrl.QMetric")
+    page.wait_for_load_state()
+    page.evaluate("document.documentElement.dataset.theme = 'dark'")
+    assert page.evaluate(CONTRAST) >= 4.5
 
 
 def test_the_bibliography_is_keyed_as_the_text_cites_it(page):
@@ -240,7 +270,7 @@ def test_the_bibliography_is_keyed_as_the_text_cites_it(page):
 def test_a_default_can_be_copied_from_the_api(page):
     visit(page, "api")
     text = " ".join(page.locator("dl.py").all_inner_texts())
-    assert 'default="' in text and not re.search("[“”]", text)
+    assert 'default="' in text and not re.search("[“”]| -- ", text)
 
 
 def test_the_drawer_closes_on_a_choice(page):
@@ -258,3 +288,9 @@ def test_search_gives_readable_snippets(page, site):
     assert snippets and not re.search(r"\\|\$|```|Show code", " ".join(snippets))
     icon = page.locator("link[rel='icon']").get_attribute("href")
     assert page.request.get(site + icon, timeout=HANG).ok
+
+
+def test_a_search_for_an_equation_finds_it_first(page, site):
+    page.goto(f"{site}search.html?q=Eq.+2", wait_until="networkidle")
+    first = page.locator("ul.search a").first
+    expect(first).to_have_attribute("href", re.compile("optimisation"))

@@ -22,6 +22,7 @@ jobs:
       - run: make book
         env:
           METRICRL_BOOK_URL: ${{ steps.pages.outputs.base_url }}
+          METRICRL_REPOSITORY_URL: ${{ github.server_url }}/${{ github.repository }}
       - uses: actions/upload-pages-artifact@v5
         with:
           path: _build/html

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import nbformat
+import sphinx.builders
 from docutils import nodes
 from joblib import cpu_count
 from myst_nb.ext.eval import EvalRoleAny
@@ -17,7 +18,7 @@ from pybtex.plugin import register_plugin
 from pybtex.style.formatting.unsrt import Style as UnsortedStyle
 from pybtex.style.labels import BaseLabelStyle
 from sphinx.util.nodes import make_refnode
-from standalone import byline, standalone
+from standalone import REPOSITORY_URL, byline, standalone
 
 ROOT = Path(__file__).parents[2]
 #: Set by `make chapter`: the one chapter whose code runs.
@@ -93,6 +94,23 @@ def link_names(app: Any, doctree: Any, page: str) -> None:
             code.parent.replace(code, link)
 
 
+def number_tables(app: Any, doctree: Any, page: str) -> None:
+    """Number each caption: a paragraph that begins in italics, just below a table."""
+    chapter = app.env.toc_secnumbers.get(page, {}).get("")
+    count = sum(
+        bool(table.next_node(nodes.title)) for table in doctree.findall(nodes.table)
+    )
+    for paragraph in doctree.findall(nodes.paragraph) if chapter else ():
+        above = paragraph.previous_sibling()
+        if not (above and paragraph.children and paragraph[0].tagname == "emphasis"):
+            continue
+        drawn = any("<table" in raw.astext() for raw in above.findall(nodes.raw))
+        if drawn or isinstance(above, nodes.table):
+            count += 1
+            paragraph[0].insert(0, nodes.Text(f"Table {chapter[0]}.{count} "))
+            paragraph["classes"].append("table-caption")
+
+
 class AuthorAndYear(BaseLabelStyle):
     """Label the bibliography as the text cites it: "Li et al., 2006"."""
 
@@ -120,6 +138,19 @@ def is_prose(node: Any) -> bool:
 def keep_straight_quotes(app: Any, domain: str, kind: str, content: Any) -> None:
     """Leave the quotes in docstrings alone, so that a default can be copied."""
     content["support_smartquotes"] = False
+
+
+def set_dashes(*arguments: Any) -> None:
+    """Make a dash of the "--" that Napoleon writes after each parameter."""
+    lines = arguments[-1]
+    lines[:] = [re.sub(r" --( |$)", " \N{EN DASH}\\1", line) for line in lines]
+
+
+def link_repository(app: Any, config: Any) -> None:
+    """Put a button for the repository on every page."""
+    config.html_theme_options.update(
+        repository_url=REPOSITORY_URL, use_repository_button=True
+    )
 
 
 def offer_notebook(
@@ -167,8 +198,15 @@ def run_chapters_in_parallel(app: Any) -> None:
     """Do what ``sphinx-build -j`` does, which Jupyter Book has no flag for."""
     NotebookClient.on_cell_error.default_value = show_failure
     app.parallel = min(cpu_count(), MOST_CHAPTERS_AT_ONCE)
+    # Sphinx deals pages in batches of ten, which leaves a core idle at the end.
+    sphinx.builders.make_chunks = lambda pages, _: [[page] for page in pages]
     for name in UNDECLARED_BUT_SAFE:
         app.extensions[name].parallel_read_safe = True
+
+
+def shortest_first(app: Any, env: Any, pages: list[str]) -> None:
+    """Sort the pages by length. Sphinx takes waiting work from the end of the list."""
+    pages.sort(key=lambda page: os.path.getsize(env.doc2path(page)))
 
 
 def setup(app: Any) -> dict[str, Any]:
@@ -180,12 +218,17 @@ def setup(app: Any) -> dict[str, Any]:
         app.connect("env-get-outdated", lambda *_: [f"book/{CHAPTER}"])
     else:
         app.connect("builder-inited", run_chapters_in_parallel)
+        app.connect("env-before-read-docs", shortest_first)
+    if REPOSITORY_URL:
+        app.connect("config-inited", link_repository)
     register_plugin("pybtex.style.formatting", "author_year", BibliographyStyle)
     app.add_role("eval", RememberedEval(), override=True)
     app.connect("source-read", depend_on_package)
     app.connect("source-read", list_records)
     app.connect("doctree-resolved", link_equations)
     app.connect("doctree-resolved", link_names)
+    app.connect("doctree-resolved", number_tables)
+    app.connect("autodoc-process-docstring", set_dashes, priority=900)
     app.connect("object-description-transform", keep_straight_quotes)
     app.connect("html-page-context", offer_notebook, priority=400)
     app.connect("html-page-context", drop_thebe, priority=900)

@@ -13,8 +13,10 @@ from nbformat.v4 import new_code_cell, new_markdown_cell
 from pybtex.richtext import Text
 from sphinx.directives.code import LiteralIncludeReader
 
-#: Where the book is published, if it is. The Pages workflow sets it.
+#: Where the book and its repository are published, if they are. The Pages workflow
+#: sets both.
 BOOK_URL = os.environ.get("METRICRL_BOOK_URL")
+REPOSITORY_URL = os.environ.get("METRICRL_REPOSITORY_URL")
 #: The package's extras, each with a pattern for the code that needs it.
 EXTRAS = {
     "notebook": "",
@@ -26,7 +28,7 @@ EXTRAS = {
 
 SETUP = """\
 *This is a chapter of the metricrl book. To run it, install the package from a clone \
-of its repository with `pip install ".[{extras}]"`. It then runs in any folder.*"""
+of {repository} with `pip install ".[{extras}]"`. It then runs in any folder.*"""
 
 RECORDS = """\
 # The rows of the long benchmarks that this chapter reads.
@@ -115,8 +117,12 @@ class PlainMarkdown:
         return f"{text} (in “{title}”)" if text else f"“{title}”"
 
     def directive(self, _: str, name: str, title: str, head: str, body: str) -> str:
-        """Include a listing or a drawing; make a quotation of any other box."""
+        """Include a listing or a drawing; fold a dropdown; quote any other box."""
         options = dict(re.findall(r":([\w-]+): *(.*)", head))
+        if name == "index":
+            return ""
+        if options.get("class") == "dropdown":
+            return f"<details><summary>{title}</summary>\n\n{self(body)}\n</details>"
         if name == "figure":
             svg = Path(self.env.relfn2path(title, self.page)[1]).read_bytes()
             source = f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"
@@ -183,7 +189,7 @@ def standalone(app: Any, page: str, chapter: Any) -> Any:
         options = cell.metadata.get("mystnb", {})
         solution = "solution" in options.get("code_prompt_show", "")
         if solution:
-            cells.append(new_markdown_cell("*Click the folded cell for the solution.*"))
+            cells.append(new_markdown_cell("*The folded cell checks the solution.*"))
         folded = {"source_hidden": solution, "outputs_hidden": solution}
         cells.append(new_code_cell(cell.source, metadata={"jupyter": folded}))
         outputs = list(map(still, cell.outputs))
@@ -193,7 +199,8 @@ def standalone(app: Any, page: str, chapter: Any) -> Any:
     if markdown.cited:
         cells.append(new_markdown_cell(markdown.references()))
     extras = [name for name, pattern in EXTRAS.items() if re.search(pattern, code)]
-    setup = new_markdown_cell(SETUP.format(extras=",".join(extras)))
+    home = f"[its repository]({REPOSITORY_URL})" if REPOSITORY_URL else "its repository"
+    setup = new_markdown_cell(SETUP.format(extras=",".join(extras), repository=home))
     records = embedded_records(code, Path(app.srcdir, "book", "records"))
     metadata = {key: chapter.metadata[key] for key in ("kernelspec", "language_info")}
     return nbformat.v4.new_notebook(cells=[setup, *records, *cells], metadata=metadata)

@@ -1,15 +1,16 @@
 // What the theme lacks on a small screen, and readable search results.
 
-/** Show an image over the page at its full size, until a tap or Escape. */
+/** Show an image over the page at its full size or the window's, until a tap or Escape. */
 function enlarge(image) {
   const dialog = document.body.appendChild(document.createElement("dialog"));
   dialog.className = "enlarged";
   dialog.innerHTML = "<button autofocus>Close</button>";
-  dialog.append(Object.assign(new Image(), { src: image.src, alt: image.alt }));
+  const { src, alt, naturalWidth, naturalHeight } = image;
+  const fits = Math.min(innerWidth - 40, ((innerHeight - 80) * naturalWidth) / naturalHeight);
+  dialog.append(Object.assign(new Image(), { src, alt, width: Math.max(naturalWidth, fits) }));
   dialog.onclick = () => dialog.close();
   dialog.onclose = () => dialog.remove();
   dialog.showModal();
-  dialog.scrollLeft = (dialog.scrollWidth - dialog.clientWidth) / 2;
 }
 
 /** Hold a table's row labels in place while its other columns scroll. */
@@ -38,7 +39,8 @@ function watchOverflow(box, content) {
   });
   (box.closest("div.math") ?? box).after(cue);
   const observer = new ResizeObserver(() => {
-    cue.hidden = content.offsetWidth <= box.clientWidth + 1;
+    const width = content === box ? box.scrollWidth : content.offsetWidth;
+    cue.hidden = width <= box.clientWidth + 1;
     box.tabIndex = cue.hidden ? -1 : 0;
     if (content.tBodies && !cue.hidden) pinLabels(content);
   });
@@ -105,6 +107,9 @@ document.addEventListener("DOMContentLoaded", async () => {
   for (const table of document.querySelectorAll("article table")) {
     const box = table.closest(".pst-scrollable-table-container, .text_html");
     if (box) watchOverflow(box, table);
+  }
+  for (const text of document.querySelectorAll("article .cell_output pre")) {
+    watchOverflow(text, text);
   }
   await window.MathJax?.startup?.promise;
   for (const box of document.querySelectorAll("article div.math > mjx-container")) {
