@@ -40,7 +40,7 @@ lint: $(READY) ## The chapters' cells too
 	$(BIN)/mypy
 
 figure: $(READY) ## Redraw the README's picture
-	$(BIN)/python -m metricrl figure2 --seed 510199 --out _build/figure2
+	$(BIN)/python -m metricrl figure2 --seed 510202 --out _build/figure2
 	cp _build/figure2/figure2.png book/figure2.png
 
 benchmark: $(READY) .envs/metric-learn/.ready ## Record speed and memory (Linux)
@@ -48,7 +48,8 @@ benchmark: $(READY) .envs/metric-learn/.ready ## Record speed and memory (Linux)
 	$(BIN)/python $(BENCH)/peers.py
 	$(BIN)/python $(BENCH)/scaling.py
 
-benchmark-sweeps: $(READY) ## Record the audit and the table of tasks
+benchmark-sweeps: $(READY) ## Record Figure 2, and the sweeps that chapters define
+	$(BIN)/python $(BENCH)/figure2.py
 	$(BIN)/python $(BENCH)/sweeps.py
 	$(BIN)/python $(BENCH)/objectives.py
 

@@ -22,10 +22,12 @@ def test_the_readme_example_prints_what_it_says(capsys):
 
 
 def test_the_readme_repeats_the_recorded_figures():
-    claims, public, control, poles = (
-        read_record(name)[0] for name in ("claims", "public", "control", "reliability")
+    game, public, control, poles = (
+        read_record(name)[0] for name in ("figure2", "public", "control", "reliability")
     )
-    game = claims.query("run == 'metric 100'").value.mean()
+    game = game.query(
+        "method == 'metric_learning' and width == 100"
+    ).success_rate.mean()
     tables = public.query("shuffled == 100 and table != 'mnist'")
     scores = tables[["kernel, QMetric", "kernel, no metric", "extra trees"]].mean()
     landers = control.query("env == 'LunarLander-v3'")

@@ -6,7 +6,7 @@ one copy of the code.
 
 from recorder import Benchmark, cells_of, flags
 
-CHAPTERS = ["claims", "baselines", "choices"]
+CHAPTERS = ["claims", "baselines", "choices", "rivals"]
 
 if __name__ == "__main__":
     args = flags(__doc__, CHAPTERS)
