@@ -192,12 +192,12 @@ def test_page_reads_on_a_phone(page, name):
         check_slider(page, slider)
 
 
-def test_the_first_screen_has_findings_and_figure_2(page):
+def test_the_first_screen_has_findings_losses_and_figure_2(page):
     page.set_viewport_size({"width": 1280, "height": 800})
     visit(page, "index")
     for finding in page.locator("#what-we-found li").all():
         assert finding.locator("a:not(.paper-equation)").count()
-    expect(page.locator("#what-we-found li").nth(2)).to_be_in_viewport()
+    expect(page.locator("p", has_text="Where we lose")).to_be_in_viewport(ratio=1)
     expect(page.locator("a[href='experiment.html#figure-2']").first).to_be_in_viewport()
 
 
