@@ -40,7 +40,7 @@ def play(
     policy : estimator
         With ``fit``, ``predict`` and, to grow, ``partial_fit``.
     width, seed, start, steps
-        The game and its log, as in :func:`metricrl.experiment.tasks.game_task`.
+        The game and its log, as in :func:`~metricrl.experiment.tasks.game_task`.
     grow : bool, default=True
         Whether each greedy step joins the policy's memory.
 

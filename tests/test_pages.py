@@ -57,7 +57,7 @@ CUT_OFF = """() => {
 
 # Printed output that is too wide, and does not say so.
 CUT_OFF_TEXT = """() => [...document.querySelectorAll("article .cell_output pre")]
-  .filter((text) => text.scrollWidth > text.clientWidth + 3)
+  .filter((text) => text.checkVisibility() && text.scrollWidth > text.clientWidth + 3)
   .filter((text) => !text.nextElementSibling?.matches(".scroll-cue:not([hidden])"))
   .map((text) => text.textContent.slice(0, 60))"""
 
@@ -197,7 +197,8 @@ def test_the_first_screen_has_findings_losses_and_figure_2(page):
     visit(page, "index")
     for finding in page.locator("#what-we-found li").all():
         assert finding.locator("a:not(.paper-equation)").count()
-    expect(page.locator("p", has_text="Where we lose")).to_be_in_viewport(ratio=1)
+    losses = page.locator("p", has_text="Where we lose").bounding_box()
+    assert losses["y"] + losses["height"] <= 800
     expect(page.locator("a[href='experiment.html#figure-2']").first).to_be_in_viewport()
 
 
@@ -292,5 +293,5 @@ def test_search_gives_readable_snippets(page, site):
 
 def test_a_search_for_an_equation_finds_it_first(page, site):
     page.goto(f"{site}search.html?q=Eq.+2", wait_until="networkidle")
-    first = page.locator("ul.search a").first
-    expect(first).to_have_attribute("href", re.compile("optimisation"))
+    expect(page.locator("p.search-summary")).to_contain_text("found")
+    assert "optimisation" in page.locator("ul.search a").first.get_attribute("href")

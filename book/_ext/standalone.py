@@ -119,8 +119,6 @@ class PlainMarkdown:
     def directive(self, _: str, name: str, title: str, head: str, body: str) -> str:
         """Include a listing or a drawing; fold a dropdown; quote any other box."""
         options = dict(re.findall(r":([\w-]+): *(.*)", head))
-        if name == "index":
-            return ""
         if options.get("class") == "dropdown":
             return f"<details><summary>{title}</summary>\n\n{self(body)}\n</details>"
         if name == "figure":

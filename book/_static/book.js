@@ -75,7 +75,11 @@ function tidySnippets() {
 }
 
 document.addEventListener("DOMContentLoaded", async () => {
-  if (typeof Search !== "undefined") tidySnippets();
+  if (typeof Search !== "undefined") {
+    tidySnippets();
+    // A heading that holds the whole query, as "Eq. 2", beats one that shares a word.
+    Scorer.score = ([, , anchor, , score]) => score + (anchor ? 1 : 0);
+  }
 
   for (const image of document.querySelectorAll("article img")) {
     Object.assign(image, { tabIndex: 0, title: "Enlarge" });
