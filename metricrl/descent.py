@@ -47,7 +47,10 @@ class Optimizer:
         self.converged = True
 
     def note(self, stage: str, loss: float, metric: Array, **more: float) -> None:
-        """Add a row to the history. Override this to watch the metric move."""
+        """Add a row to the history. Override this to watch the metric move.
+
+        The row holds the name `stage`, the `loss` of `metric`, and any `more` items.
+        """
         size = int(np.count_nonzero(weights_of(prune(metric))))
         self.history.append({"stage": stage, "loss": loss, "n_features": size, **more})
         self.on_step()

@@ -24,7 +24,7 @@ HEADROOM = 0.9  # of the most entropy there is; the most itself needs infinite w
 def entropy_problems(blocks: list[Block], alpha: float) -> tuple[Problem, Problem]:
     r"""Return the two sides of Eq. 2, :math:`S(K \circ L)` and :math:`S(K)`.
 
-    Each block's target holds its Q-values, (b, 1), scaled so that
+    Each of the `blocks` has as its target its Q-values, (b, 1), scaled so that
     :math:`L_{jk} = \exp(-(q_j - q_k)^2)`. `alpha` is the entropy's order.
     """
     return (

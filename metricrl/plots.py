@@ -235,7 +235,10 @@ def animate(
     alt: str = "An animation",
     rows: int = 0,
 ) -> str:
-    """Return a `slider` of RGB frames, (height, width, 3), with `rows` numbered."""
+    """Return a `slider` of RGB frames, (height, width, 3), with `rows` numbered.
+
+    `titles` are its labels; `interval` and `alt` are as in :func:`slider`.
+    """
 
     def draw(frame: ArrayLike) -> Figure:
         height, width = np.shape(frame)[:2]

@@ -41,7 +41,7 @@ class Problem:
     kernel: Callable[..., Array] = gram
 
     def loss(self, metric: Array) -> float:
-        """Return the loss alone."""
+        """Return the loss of `metric` alone, with no gradient."""
         return sum(share * loss for _, _, loss, _, share in self.terms(metric))
 
     def evaluate(self, metric: Array) -> tuple[float, Array]:
@@ -92,7 +92,7 @@ def rows_by_label(labels: Array) -> list[Array]:
 
 
 def cut(rows: Array, size: int, rng: np.random.Generator) -> list[Array]:
-    """Deal rows at random into as few equal blocks of at most `size` as will do."""
+    """Deal `rows` by `rng` into as few equal blocks of at most `size` as will do."""
     if len(rows) <= size:
         return [rows]
     return np.array_split(rng.permutation(rows), -(-len(rows) // size))

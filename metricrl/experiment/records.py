@@ -36,6 +36,11 @@ def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
 def read_record(name: str) -> tuple[Any, str]:
     """Read one of the book's recorded benchmarks. This needs pandas and a checkout.
 
+    Parameters
+    ----------
+    name : str
+        The stem of a file in ``book/records``, such as "figure2".
+
     Returns
     -------
     rows : pandas.DataFrame
@@ -61,10 +66,10 @@ def read_record(name: str) -> tuple[Any, str]:
 
 
 def agreement(live: Any, recorded: Any, column: str, within: float = 0.03) -> float:
-    """Return the share of rerun rows whose `column` is near that of the record.
+    """Return the share of rerun rows whose `column` differs by at most `within`.
 
-    Both are DataFrames, matched on every other column of `live`. Other hardware
-    rounds differently and can send a fit elsewhere, so a few rows may differ.
+    `live` and `recorded` are DataFrames, matched on every other column of `live`. Other
+    hardware rounds differently and can send a fit elsewhere, so a few rows may differ.
     """
     keys = [name for name in live.columns if name != column]
     both = live.merge(recorded, on=keys, how="left", suffixes=("", "_recorded"))
