@@ -277,7 +277,7 @@ def plot_landmarks(
     Axes
     """
     (places,) = landmarks.locate(np.asarray(image)[None])
-    names = landmarks.get_feature_names_out()
+    names = landmarks.get_feature_names_out()[: len(landmarks.mean_)]
     given = np.ones(len(names)) if weights is None else np.asarray(weights, float)
     if given.shape not in ((len(names),), (2 * len(names),)):
         raise ValueError(
@@ -305,8 +305,8 @@ def plot_landmarks(
         ax.plot(column, row, "wo", mew=1.5, **ring)
         edge = withStroke(linewidth=2.5, foreground="black", alpha=alpha)
         pen: Any = {"color": "white", "alpha": alpha, "path_effects": [edge]}
-        beside = (15 if column < landmarks.image_shape_[1] / 2 else -28, 6)
-        ax.annotate(f"L{i}", (column, row), beside, textcoords="offset points", **pen)
+        pen |= {"ha": "center", "size": "small"}  # on its own ring, above the object
+        ax.annotate(f"L{i}", (column, row), (0, 8), textcoords="offset points", **pen)
         inset = ax.inset_axes(((i + 0.15) / slots, -0.24, 0.7 / slots, 0.13))
         show(inset, landmarks.patches_[i])
         inset.images[0].set_alpha(alpha)

@@ -1,5 +1,6 @@
 """Landmarks, its wrapper, its plot, and the games that it is tried on."""
 
+import os
 import pickle
 import tracemalloc
 
@@ -13,8 +14,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.spatial.distance import cdist
+from skimage.measure import block_reduce
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import make_pipeline
+from sklearn.utils import get_tags
 
 from metricrl import (
     KernelPolicy,
@@ -24,8 +27,8 @@ from metricrl import (
     QMetric,
 )
 from metricrl.experiment.images import ball_task, best_path, jumping_task, photographs
-from metricrl.glove import GloveCatch, crop
-from metricrl.landmarks import distances
+from metricrl.glove import BALL, GLOVE, GloveCatch, crop, paste
+from metricrl.landmarks import distances, patch_codes, shrink, votes
 from metricrl.plots import plot_landmarks
 
 SEEN, UNSEEN = photographs()
@@ -101,6 +104,114 @@ def test_grey_oblong_images_with_a_fixed_background():
     landmarks = Landmarks(random_state=0).fit(X)
     assert len(landmarks.patches_) == 1
     assert tracked(landmarks.locate(X), corners) == 1
+
+
+@given(*[st.integers(5, 12)] * 2, st.integers(1, 4))
+def test_shrinking_is_scikit_images(h, w, block):
+    X = np.random.default_rng(0).integers(256, size=(2, h, w, 3), dtype=np.uint8)
+    expected = block_reduce(X, (1, block, block, 1), np.mean)
+    assert np.allclose(shrink(X, block), expected[:, : h // block, : w // block])
+
+
+def test_votes_go_to_what_moves_and_is_in_one_place():
+    images = np.zeros((5, 12, 1, 12), np.int16)
+    images[:, 9:11, 0, 9:11] = 50
+    for i, image in enumerate(images):
+        image[1:3, 0, 2 * i : 2 * i + 2] = 100
+    tally, last = votes(images, 2, 1, 0)
+    codes = next(patch_codes(images, 2, 1, 0))
+    sky, still, moving = codes[5, 5], codes[9, 9], codes[1, 0]
+    assert tally[sky] < 0 and tally[still] == 0 and tally[moving] == 5
+    assert last[moving] == 4
+
+
+@pytest.mark.parametrize(
+    ("pictures", "n", "resting", "in_view"),
+    [(SEEN, 400, 0.9, 0.15), ([SEEN[0][200:264, 200:264]], 500, 0.98, 0.03)],
+    ids=["changing background", "fixed background"],
+)
+def test_what_mostly_rests_or_is_seldom_in_view_is_found(pictures, n, resting, in_view):
+    def draw(n, resting, in_view):
+        X = np.array([crop(pictures, rng) for _ in range(n)])
+        gloves, balls = rng.integers(55, size=(2, n, 2))
+        gloves[:, 0], gloves[rng.permutation(n) < resting * n, 1] = 59, 20
+        for i, turn in enumerate(rng.permutation(n)):
+            paste(X[i], GLOVE, *gloves[i])
+            if turn < in_view * n:
+                paste(X[i], BALL, *balls[i])
+        return X + rng.normal(0, 4, X.shape), gloves, balls
+
+    rng = np.random.default_rng(0)
+    landmarks = Landmarks(random_state=0).fit(draw(n, resting, in_view)[0])
+    X, *tracks = draw(50, 0, 1)
+    assert len(landmarks.patches_) <= 3
+    assert all(tracked(landmarks.locate(X), each) > 0.9 for each in tracks)
+
+
+def test_pongs_ball_and_paddles_are_told_apart_by_one_level_of_grey():
+    game = gymnasium.make("ale_py:ALE/Pong-v5")
+    game.reset(seed=0)
+    actions = np.random.default_rng(0).integers(6, size=150)
+    court = np.array([game.step(action)[0][34:194] for action in actions])[20:]
+    grey = np.rint(court @ [0.299, 0.587, 0.114])
+    places = Landmarks(random_state=0).fit(grey).locate(grey)
+    assert places.shape[1] == 3
+    for colour in (236, 236, 236), (92, 186, 92), (213, 130, 74):
+        masks = (court == colour).all(axis=3)
+        shown = masks.any(axis=(1, 2))
+        centres = np.array([np.argwhere(mask).mean(axis=0) for mask in masks[shown]])
+        assert tracked(places[shown], centres) > 0.95
+
+
+@pytest.mark.parametrize("block", [1, 4], ids=["whole", "shrunk"])
+def test_cartpoles_own_frames_give_its_cart_and_its_pole(block, monkeypatch):
+    monkeypatch.setitem(os.environ, "SDL_VIDEODRIVER", "dummy")
+    game = gymnasium.make("CartPole-v1", render_mode="rgb_array")
+    game.reset(seed=0)
+    truth, X = np.random.default_rng(0).uniform(-1, 1, (40, 2)) * (0.5, 0.2), []
+    for position, angle in truth:
+        game.unwrapped.state = position, 0, angle, 0
+        X.append(game.render())
+    X = shrink(np.array(X), block)
+    columns = Landmarks(random_state=0).fit(X).locate(X)[..., 1] * block
+    assert columns.shape[1] <= 4
+    # The cart moves 125 pixels a unit, and the middle of the pole is 60 above its axle.
+    for track in (truth @ (125, 0), truth @ (125, 60)):
+        assert np.nanmin(np.std(columns - track[:, None], axis=0)) < max(1, block / 2)
+
+
+def test_places_in_a_large_image_are_in_its_own_pixels():
+    corners = np.random.default_rng(0).integers(270, size=(20, 2))
+    X = np.zeros((20, 301, 302), np.uint8)
+    for screen, (row, column) in zip(X, corners, strict=True):
+        screen[row : row + 15, column : column + 15] = 255
+    places = Landmarks(random_state=0).fit(X).locate(X)
+    assert places.shape[1] == 1 and abs(places[:, 0] - corners - 7).max() < 0.6
+
+
+@pytest.mark.parametrize(
+    ("convert", "message"),
+    [
+        (lambda X: X / 255, "range"),
+        (lambda X: X * 257.0, "range"),
+        (lambda X: X[..., ::-1], "channel order"),
+    ],
+)
+def test_frames_in_another_range_or_channel_order_are_refused(fitted, convert, message):
+    landmarks, X = fitted
+    for frames in (X, X[:1]):
+        with pytest.raises(ValueError, match=message):
+            landmarks.transform(convert(frames))
+
+
+def test_frames_with_nothing_in_them_are_not_refused(fitted):
+    for frame in (np.zeros((64, 64, 3)), *scene(UNSEEN, [])[0]):
+        assert np.isfinite(fitted[0].transform(frame[None])).all()
+
+
+def test_the_tags_ask_for_images():
+    tags = get_tags(Landmarks()).input_tags
+    assert tags.three_d_array and not tags.two_d_array
 
 
 def test_a_landmark_that_is_off_screen_says_so():
@@ -275,12 +386,28 @@ def test_the_wrapper_refuses_what_it_cannot_use(catching):
         LandmarkObservation(gymnasium.make("CartPole-v1"), catching)
 
 
+def test_frames_are_stacked_after_the_wrapper(catching):
+    stack = gymnasium.wrappers.FrameStackObservation
+    with pytest.raises(ValueError, match="Stack frames after"):
+        LandmarkObservation(stack(GloveCatch(), 4), catching)
+    for shape in (9, 4, 64, 64), (9, 4, 64, 64, 3):
+        with pytest.raises(ValueError, match="tack .*after LandmarkObservation"):
+            Landmarks().fit(np.zeros(shape))
+    env = stack(LandmarkObservation(GloveCatch(), catching), 4)
+    assert env.reset(seed=0)[0].shape == (4, 2 * len(catching.mean_))
+
+
 def test_the_plot_rings_each_landmark_and_fades_the_rejected(fitted):
     landmarks, X = fitted
     weights = landmarks.get_feature_names_out() == "L1 row"
     ax = plot_landmarks(landmarks, X[0], weights=weights)
     rings = np.array([line.get_xydata()[0, ::-1] for line in ax.lines[::2]])
     assert np.array_equal(rings, landmarks.locate(X[:1])[0])
+    ax.figure.canvas.draw()
+    centres = ax.transData.transform(rings[:, ::-1])
+    for label, centre in zip(ax.texts, centres, strict=True):
+        corners = label.get_window_extent().get_points()
+        assert np.hypot(*(corners.mean(axis=0) - centre)) < 14 * ax.figure.dpi / 72
     assert ax.lines[0].get_alpha() < 0.5 < ax.lines[2].get_alpha()
     with pytest.raises(ValueError, match="weights has shape"):
         plot_landmarks(landmarks, X[0], weights=[1])

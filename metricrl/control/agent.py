@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sized
 from copy import copy
-from math import ceil
+from math import ceil, prod
 from numbers import Real
 from typing import Any, Self
 
@@ -11,10 +11,12 @@ import gymnasium
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.validation import check_is_fitted
 from tqdm import tqdm
 
 from ..evaluation.fitted_q import returns_to_go, value_bounds
+from ..landmarks import check_images
 from ..metric import QMetric
 from ..metric.base import LearnedMetric
 from ..metric.routing import Regressor, Transformer, check_metric, embed, with_weight
@@ -29,16 +31,19 @@ from ..validation import (
     Seed,
     all_or_nothing,
     check_count,
+    check_fit_size,
     check_same_columns,
     check_table_size,
     draw_seed,
     note_columns,
 )
 from .exploration import Explorer, Outcome
+from .frames import FRAMES, PIXELS, see, split_metric
 from .log import Replay, Transitions, check_log, check_table, warn_if_misleading
 from .returns import within_bounds
 from .round import Plan, Round, add_round
 from .spaces import check_env, check_key_order, flatten, key_order
+from .wrappers import LandmarkObservation
 
 ROUNDS, OFFLINE_ROUNDS = 25, 4  # each refits the whole log, so they are few
 SHORTEST_ROUND = 100  # steps: fewer would add too little to be worth a refit
@@ -57,6 +62,12 @@ class FittedQ(ExplainedPolicy):
     :class:`KernelPolicy`, with its ridge and width chosen anew in each round. The
     policy is greedy in one round's Q, which is reported within what the rewards allow.
     A fit warns if Q has not settled, or if its log cannot tell the actions apart.
+
+    For images, give ``make_pipeline(Landmarks(), QMetric())`` as the metric, or
+    ``Landmarks()`` alone for none. The landmarks are fitted once, and a state is then
+    their features and the changes in those, as from :class:`LandmarkObservation`. No
+    frame is kept, so ``get_log`` returns such states. ``q_values`` and ``predict`` take
+    a table of them, or frames, which they read as successive ones of one episode.
 
     Parameters
     ----------
@@ -79,14 +90,16 @@ class FittedQ(ExplainedPolicy):
     ----------
     metric_ : transformer or None
         A fitted clone of `metric`: the one that the policy uses. A :class:`QMetric` has
-        the names of a table's columns, or an environment's ``feature_names``.
+        the names of a table's columns, or an environment's ``feature_names``. For
+        images it is a pipeline that begins with the fitted landmarks, and takes frames.
     actions_ : ndarray of shape (n_actions,)
         The labels of the actions.
     learning_curve_ : list of dict
         For each episode of ``learn``: the "step" at which it ended, its "return",
         and whether it was "greedy". Empty after ``fit``.
     history_ : list of dict
-        For each fit of Q: the "step" at which it was made, and the "metric" it used.
+        For each fit of Q: the "step" at which it was made, and the "metric" it used
+        (after any landmarks).
     n_steps_ : int
         The number of transitions that were taken or given.
     """
@@ -96,6 +109,8 @@ class FittedQ(ExplainedPolicy):
     _log: Transitions | None = None
     _round: Round
     _space: gymnasium.Space | None = None  # of the observations, after `learn`
+    _landmarks: Any = None  # fitted, if the metric begins with Landmarks
+    _shown: Array | float = np.nan  # what they saw in the last frame given to `act`
 
     def __init__(
         self,
@@ -122,6 +137,9 @@ class FittedQ(ExplainedPolicy):
         agent keeps the one that has played best. If a run is too short for two of them
         to finish an episode, it keeps the last fit.
 
+        Landmarks are fitted on a first 1,000 steps of random play, or fewer if the run
+        is short or the frames are large. Those steps count, and are in the log.
+
         Ctrl-C stops early with a warning, and any other exception passes on. Either
         way, an unfitted or warm-started agent keeps what it has learned, and any other
         keeps its earlier fit.
@@ -142,11 +160,12 @@ class FittedQ(ExplainedPolicy):
         budget = check_count(total_steps, "total_steps")
         fitted = hasattr(self, "actions_")
         resume = fitted and self.warm_start
-        log = self._replay_for(env, budget, resume)
         seed = self._seed if resume else draw_seed(self.random_state)
-        rng, end = np.random.default_rng([seed, len(log)]), len(log) + budget
+        start = self.n_steps_ if resume else 0
+        rng, end = np.random.default_rng([seed, start]), start + budget
         plan = self._plan(False, int(np.clip(end // SHORTEST_ROUND, 1, ROUNDS)))
-        explorer = Explorer(env, log, max(end // 40, 10), rng)
+        explorer = self._explorer(env, end, resume, rng)
+        log = explorer.log
         if resume:
             explorer.rounds.append(self._round._replace(number=-1, forecast=None))
 
@@ -201,6 +220,8 @@ class FittedQ(ExplainedPolicy):
         ----------
         states, next_states : array-like of shape (n, d)
             The state before and after each step. After termination it may be NaN.
+            With :class:`Landmarks` they are frames, (n, h, w) or (n, h, w, c), in time
+            order, since a change needs the frame before; and none may be NaN.
         actions : array-like of shape (n,)
             The action of each step, as whole numbers or strings.
         rewards : array-like of shape (n,)
@@ -215,11 +236,22 @@ class FittedQ(ExplainedPolicy):
         self
         """
         with all_or_nothing(self):
+            plan, seed = self._plan(True, OFFLINE_ROUNDS), draw_seed(self.random_state)
+            first, self._landmarks = split_metric(self.metric)[0], None
+            if first is None:
+                check_fit_size(states)
+            else:
+                shape = check_images(states).shape[1:]
+                states = np.reshape(states, (-1, prod(shape)))
+                next_states = check_images(next_states, shape).reshape(-1, prod(shape))
             table = check_table(states, "states")
             note_columns(self, states)
             check_same_columns(states, next_states)
             log = check_log(table, actions, rewards, next_states, terminated, truncated)
-            plan, seed = self._plan(True, OFFLINE_ROUNDS), draw_seed(self.random_state)
+            if first is not None:
+                self._landmarks, seen = see(first, log, shape, seed)
+                log = seen.read()
+                table = log.states[log.before]
             rng = np.random.default_rng(seed)
             rounds: list[Round] = []
             for _ in range(plan.rounds):
@@ -235,8 +267,12 @@ class FittedQ(ExplainedPolicy):
         """Choose the action for one observation, as the environment gave it.
 
         After ``fit``, which sees no environment, it must be an array of d numbers.
+        With :class:`Landmarks` it is a frame, and is compared with the last one given,
+        so call ``begin_episode`` after each reset.
         """
         check_is_fitted(self)
+        if self._landmarks:
+            observation, self._shown = self._landmarks._next(observation, self._shown)
         space, unnamed = self._space, self
         row = np.ravel(observation) if space is None else flatten(space, observation)
         if space is None and len(row) != self.n_features_in_:
@@ -250,8 +286,15 @@ class FittedQ(ExplainedPolicy):
             del unnamed.feature_names_in_
         return unnamed.predict(row[None])[0]
 
+    def begin_episode(self) -> None:
+        """Tell ``act`` that its next frame has none before it."""
+        self._shown = np.nan
+
     def get_log(self) -> dict[str, Array]:
-        """Return a copy of every transition so far, as the arguments of ``fit``."""
+        """Return a copy of every transition so far, as the arguments of ``fit``.
+
+        With :class:`Landmarks` the states are features, so fit an agent without them.
+        """
         data = self._logged()
         return {
             "states": data.states[data.before],
@@ -268,12 +311,28 @@ class FittedQ(ExplainedPolicy):
             raise ValueError("This agent was saved by a version that kept no log.")
         return self._log
 
-    def _replay_for(self, env: gymnasium.Env, budget: int, resume: bool) -> Replay:
+    def _explorer(
+        self, env: gymnasium.Env, end: int, resume: bool, rng: np.random.Generator
+    ) -> Explorer:
+        """Prepare to act until the log has `end` steps. Landmarks are fitted here."""
+        first, longest = split_metric(self.metric)[0], max(end // 40, 10)
+        if first is None or resume:
+            env = env if first is None else LandmarkObservation(env, self._landmarks)
+            return Explorer(env, self._replay_for(env, end, resume), longest, rng)
+        opening = Explorer(env, self._replay_for(env, 0, resume), longest, rng)
+        blank = check_images(np.zeros((1, *(opening.space.shape or ()))))
+        opening.run(min(FRAMES, PIXELS // blank.size, ceil(end / 2)))
+        landmarks, log = see(first, opening.log.read(), blank.shape[1:], draw_seed(rng))
+        check_table_size(end, "steps", 2 * len(landmarks.mean_), "features")
+        explorer = Explorer(LandmarkObservation(env, landmarks), log, longest, rng)
+        explorer.curve = opening.curve
+        return explorer
+
+    def _replay_for(self, env: gymnasium.Env, steps: int, resume: bool) -> Replay:
         """Return a log for an environment: empty, or with the steps so far."""
         labels = check_env(env)
         flat = gymnasium.spaces.flatten_space(env.observation_space)
         d = gymnasium.spaces.flatdim(flat)
-        steps = budget + (self.n_steps_ if resume else 0)
         check_table_size(steps, "steps", d, "features")
         if not resume:
             return Replay(labels, np.dtype(flat.dtype))
@@ -291,8 +350,9 @@ class FittedQ(ExplainedPolicy):
     def _plan(self, offline: bool, rounds: int) -> Plan:
         """Check the options, and gather them for the rounds."""
         check_metric(self.metric)
-        if isinstance(self.metric, QMetric):  # now, and not after a round of steps
-            self.metric._check_options(d=MAX_FIT_CELLS)
+        metric = split_metric(self.metric)[1]
+        if isinstance(metric, QMetric):  # now, and not after a round of steps
+            metric._check_options(d=MAX_FIT_CELLS)
         if self.regressor is not None and not hasattr(self.regressor, "predict"):
             raise TypeError(
                 f"regressor must be None or a regressor; got {self.regressor!r}."
@@ -301,7 +361,7 @@ class FittedQ(ExplainedPolicy):
             raise ValueError(
                 f"gamma must be at least 0 and below 1; got {self.gamma!r}."
             )
-        return Plan(self.metric, self.regressor, float(self.gamma), offline, rounds)
+        return Plan(metric, self.regressor, float(self.gamma), offline, rounds)
 
     def _keep_best(self, run: Explorer, plan: Plan, seed: int, resume: bool) -> None:
         """Take the policy of the round that has played best."""
@@ -314,6 +374,8 @@ class FittedQ(ExplainedPolicy):
             self._columns: list[object] = []
             self.history_, self.learning_curve_ = [], []
         self.learning_curve_, self._space = self.learning_curve_ + run.curve, run.space
+        framed = plan.metric is not self.metric
+        self._landmarks = env.get_wrapper_attr("_landmarks") if framed else None
         named = env.has_wrapper_attr("feature_names")
         names = env.get_wrapper_attr("feature_names") if named else ()
         self._keep(data, run.rounds[resume:], run.best(caution=1), seed, names)
@@ -335,7 +397,10 @@ class FittedQ(ExplainedPolicy):
         self._bounds = value_bounds(log.rewards, float(self.gamma) * ~log.terminated)
         self._q_size = max(map(abs, self._bounds))
         self._range = with_weight(self.metric_, range_of(log.states))
-        if isinstance(self.metric_, LearnedMetric):
+        self.begin_episode()
+        if self._landmarks:
+            self.metric_ = make_pipeline(self._landmarks, best.metric or "passthrough")
+        elif isinstance(self.metric_, LearnedMetric):
             self.metric_.observation_keys_ = key_order(self._space)
             if len(names) == self.n_features_in_:
                 self.metric_.feature_names_in_ = np.array(names, object)
@@ -354,14 +419,16 @@ class FittedQ(ExplainedPolicy):
     def _states(self, X: ArrayLike, fitting: bool = False) -> Array:
         """Check states, which may be a stack of the images that `act` takes."""
         shape = np.shape(X)
-        if len(shape) > 2 and (self._space is None or shape[1:] == self._space.shape):
+        if len(shape) > 2 and self._landmarks:
+            X = self._landmarks.transform(X)
+        elif len(shape) > 2 and (self._space is None or shape[1:] == self._space.shape):
             X = np.reshape(X, (shape[0], -1))
         return super()._states(X, fitting)
 
     def _estimate(
         self, X: ArrayLike, states: Array, cautious: bool
     ) -> tuple[Array, Array]:
-        learned, seen = self._round, with_weight(self.metric_, states)
+        learned, seen = self._round, with_weight(self._round.metric, states)
         warn_if_far(seen, self._range)
         if cautious:
             q = learned.values(states, cautious=self._space is None)
@@ -371,9 +438,9 @@ class FittedQ(ExplainedPolicy):
 
     def _recall(self, X: ArrayLike, states: Array) -> tuple[Array, ...]:
         data, learned = self._logged(), self._round
-        Z, z = (embed(self.metric_, rows, rows) for rows in (data.states, states))
+        Z, z = (embed(learned.metric, rows, rows) for rows in (data.states, states))
         offsets = Z[data.before] - z
-        if self.metric_ is None:
+        if learned.metric is None:
             offsets *= per_unit(standardize(Z.astype(float))[1])
         earned = returns_to_go(data.rewards, float(self.gamma) * ~data.last)
         taken, rows = self.actions_[data.actions], np.arange(len(earned))

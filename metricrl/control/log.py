@@ -90,7 +90,6 @@ class Replay:
 
 def check_table(X: ArrayLike, name: str) -> Array:
     """Return finite states, (n, d). An array of numbers keeps its dtype."""
-    check.check_fit_size(X)
     numeric = type(X) is np.ndarray and X.ndim == 2 and X.dtype.kind in "fiub"
     if numeric and np.size(X) and np.isfinite(X).all():
         return np.asarray(X)

@@ -125,7 +125,8 @@ def evaluate_agent(
     Parameters
     ----------
     agent : FittedQ, or anything else with ``act(observation)``
-        It chooses each action, and learns nothing here.
+        It chooses each action, and learns nothing here. If it has a method
+        ``begin_episode()``, that is called after each reset.
     env : gymnasium.Env
         Its episodes must end; if they may not, wrap it in a ``TimeLimit``.
     episodes : int, default=10
@@ -150,6 +151,8 @@ def evaluate_agent(
     returns = np.zeros(check_count(episodes, "episodes"))
     for episode in range(episodes):
         seen, ended, cut = env.reset(seed=draw_seed(rng))[0], False, False
+        if hasattr(agent, "begin_episode"):
+            agent.begin_episode()
         while not (ended or cut):
             seen, reward, ended, cut, _ = env.step(agent.act(seen))
             returns[episode] += np.asarray(reward).item()

@@ -9,10 +9,11 @@ from gymnasium.spaces import Box, Discrete, flatten_space
 from gymnasium.utils import RecordConstructorArgs
 from sklearn.utils.validation import check_is_fitted
 
-from ..landmarks import Landmarks, describe
+from ..landmarks import Landmarks
 from ..metric.base import LearnedMetric
 from ..metric.routing import Transformer, embed
 from ..validation import Array, Seed, check_choice, check_count, draw_seed
+from .frames import split_metric
 from .spaces import check_finite, check_key_order, check_one_env, flatten
 
 # kind: (memory rho, push b, noise sigma)
@@ -131,7 +132,8 @@ class MetricObservation(gymnasium.ObservationWrapper, RecordConstructorArgs):
         Such as a ``QMetric``, or the ``metric_`` of a ``FittedQ``. It is copied, so
         a later fit does not move the features under a learner. The output of any
         other transformer, or of a metric without ``mean_``, is neither centred
-        nor rescaled.
+        nor rescaled. If it is a pipeline that begins with :class:`Landmarks`, the
+        rest of it is applied to a :class:`LandmarkObservation` of `env`.
     drop : bool, default=True
         Leave out the features whose weight is 0. With False they stay, as zeros.
         It has no effect on a projection or on another transformer.
@@ -148,6 +150,11 @@ class MetricObservation(gymnasium.ObservationWrapper, RecordConstructorArgs):
     def __init__(
         self, env: gymnasium.Env, metric: Transformer, *, drop: bool = True
     ) -> None:
+        landmarks, rest = split_metric(metric)
+        if landmarks is not None and rest is not None:
+            landmarks = getattr(landmarks, "estimator", landmarks)  # if it is frozen
+            env = LandmarkObservation(env, landmarks, changes=landmarks.changes)
+            metric = rest
         if not hasattr(metric, "transform") or isinstance(metric, type):
             raise TypeError(
                 "metric must be a fitted transformer, such as the metric_ of a "
@@ -229,6 +236,8 @@ class LandmarkObservation(gymnasium.ObservationWrapper, RecordConstructorArgs):
         Whose observations are images, of the shape that `landmarks` was fitted on.
     landmarks : fitted Landmarks
         It is copied, so a later fit does not move the features under a learner.
+    changes : bool, default=True
+        With False, the changes are left out.
 
     Attributes
     ----------
@@ -236,35 +245,35 @@ class LandmarkObservation(gymnasium.ObservationWrapper, RecordConstructorArgs):
         Of the entries of an observation.
     """
 
-    def __init__(self, env: gymnasium.Env, landmarks: Landmarks) -> None:
+    def __init__(
+        self, env: gymnasium.Env, landmarks: Landmarks, *, changes: bool = True
+    ) -> None:
         if not isinstance(landmarks, Landmarks):
             raise TypeError(f"landmarks must be a fitted Landmarks; got {landmarks!r}.")
         check_is_fitted(landmarks)
-        RecordConstructorArgs.__init__(self, landmarks=landmarks)
+        RecordConstructorArgs.__init__(self, landmarks=landmarks, changes=changes)
         gymnasium.ObservationWrapper.__init__(self, env)
         shape = env.observation_space.shape or ()
         if landmarks.image_shape_ not in (shape, (*shape, 1)):
             raise ValueError(
                 f"The landmarks were fitted on images of shape {landmarks.image_shape_}"
                 f", but this environment's observations are {env.observation_space}."
+                " Stack frames after LandmarkObservation, and not before."
             )
-        self._landmarks = deepcopy(landmarks)
-        names = list(landmarks.get_feature_names_out())
-        self.feature_names = names + [f"change in {name}" for name in names]
+        self._landmarks = deepcopy(landmarks).set_params(changes=changes)
+        self.feature_names = list(self._landmarks.get_feature_names_out())
         bound = 2 * max(shape[:2])  # an offset can go from one extreme to the other
-        self.observation_space = Box(-bound, bound, (2 * len(names),), np.float32)
-        self._last = np.full(len(names), np.nan)
+        self.observation_space = Box(-bound, bound, (len(self.feature_names),))
+        self._last: Array | float = np.nan
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Array, dict[str, Any]]:
         """Reset the environment, and forget the last frame's features."""
-        self._last = np.full_like(self._last, np.nan)
+        self._last = np.nan
         return super().reset(seed=seed, options=options)
 
     def observation(self, observation: Array) -> Array:
         """Describe the next frame."""
-        (now,) = describe(self._landmarks.locate([observation]))
-        change, self._last = np.nan_to_num(now - self._last), now
-        features = np.where(np.isnan(now), self._landmarks.mean_, now)
-        return np.concatenate([features, change], dtype=np.float32)
+        features, self._last = self._landmarks._next(observation, self._last)
+        return features[: len(self.feature_names)].astype(np.float32)

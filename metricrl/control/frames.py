@@ -1,0 +1,37 @@
+"""Learn from images: turn a log of frames into one of their landmarks' features."""
+
+from copy import copy
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import make_pipeline
+
+from ..landmarks import Landmarks
+from ..metric.routing import Transformer, _steps, seeded_clone
+from .log import Replay, Transitions
+
+FRAMES = 1000  # of random play, at most, on which an agent fits its landmarks
+PIXELS = 300_000_000  # values in those frames, at most
+
+
+def split_metric(metric: Transformer | None) -> tuple[Any, Transformer | None]:
+    """Return the `Landmarks` that begin a metric, frozen or not, and the rest of it."""
+    first, *rest = _steps(metric) or [None]
+    if not isinstance(getattr(first, "estimator", first), Landmarks):
+        return None, metric
+    return first, make_pipeline(*rest) if len(rest) > 1 else next(iter(rest), None)
+
+
+def see(
+    unfitted: Any, data: Transitions, shape: tuple[int, ...], seed: int
+) -> tuple[Landmarks, Replay]:
+    """Fit landmarks on a log of flattened frames, and return them and what they see."""
+    frames = data.states.reshape(-1, *shape)
+    fitted = seeded_clone(unfitted, seed).fit(frames, None)
+    landmarks = copy(getattr(fitted, "estimator", fitted)).set_params(changes=True)
+    log = Replay(data.labels, np.float32)
+    for run in np.split(np.arange(len(data.last)), np.flatnonzero(data.last[:-1]) + 1):
+        before, actions, rewards, after, *ends = (column[run] for column in data[2:])
+        rows = [*map(log.number, landmarks.transform(frames[[*before, after[-1]]]))]
+        log.add(rows[:-1], actions, rewards, rows[1:], *ends)
+    return landmarks, log
