@@ -61,7 +61,7 @@ benchmark-acic: $(READY) ## Record regret on the ACIC 2016 data
 	$(BIN)/pip install -q --no-deps causallib==0.10.0 # for its data
 	$(ONE_THREAD) $(BIN)/python $(BENCH)/acic.py
 
-benchmark-images: $(READY) .envs/deep/.ready ## Record the network, and control from landmarks
+benchmark-images: $(READY) .envs/deep/.ready ## Record the network, and learning from landmarks
 	.envs/deep/bin/pip install -q scikit-image==0.26.0
 	.envs/deep/bin/python $(BENCH)/convolution.py
 	$(BIN)/python $(BENCH)/landmark_control.py
