@@ -36,9 +36,9 @@ def explore(
 
     .. math:: Q_a + (z_a + v \sqrt N) / \sqrt{1 + n_a},
 
-    where this state has `tried` action a for n of its N visits. The episode's own
+    where exploring has `tried` action a for n of its N visits here. The episode's own
     `noise` z is there to `perturb` a safe but poor habit. The term that goes by `count`
-    returns to an action that once looked bad; v is the `scale` of the rewards. All
+    returns to an action that once looked bad; the `scale` v is the rewards' range. All
     arrays have shape (n_actions,).
     """
     if q is None or rng.random() < epsilon:
@@ -79,7 +79,7 @@ class Explorer:
             self.latest = self.rounds[-1]
             some = data.states[self.rng.choice(data.before, steps)]
             self.q_scale = np.median(self.latest.values(some).std(axis=1))
-            self.reward_scale = data.rewards.std()
+            self.reward_scale = np.ptp(data.rewards)
         while len(self.log) < end:
             if next(self.steps, "over"):
                 greedy = self.latest if trial or len(self.curve) % 2 else None
@@ -125,7 +125,7 @@ class Explorer:
                 tried = np.array([self.tried[row, a] for a in range(len(noise))])
                 bonus = self.q_scale * noise, self.reward_scale
                 action, held = explore(q, tried, *bonus, rng)
-            self.tried[row, action] += 1
+            self.tried[row, action] += not greedy  # a greedy loop would bar its way
 
             seen, paid, terminated, truncated, _ = self.env.step(
                 int(log.labels[action])

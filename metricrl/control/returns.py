@@ -48,7 +48,7 @@ def q_targets(
     error: float,
     margin: Array | float = 0.0,
     *,
-    trace: float = 0.8,
+    trace: float = 0.9,
     tolerance: float = 8.0,
     clip: bool = True,
 ) -> tuple[Array, Array]:
@@ -60,8 +60,8 @@ def q_targets(
 
     .. math:: c = \lambda \exp\big(-(g / k s)^2\big),
 
-    with lambda the `trace`, k the `tolerance` and s the standard `error` of Q. At 0.8
-    a target leans on about five real rewards. While s is large these are Peng's
+    with lambda the `trace`, k the `tolerance` and s the standard `error` of Q. At 0.9
+    a target leans on about ten real rewards. While s is large these are Peng's
     returns, which follow the log whatever it did. As evidence shrinks s they become
     Watkins's, which follow only the best actions, and have the best policy's Q as their
     fixed point.
@@ -74,3 +74,19 @@ def q_targets(
     fade = np.exp(-((gaps / (tolerance * error)) ** 2)) if error else 0 * gaps
     traces = trace * ~data.last * np.roll(fade, -1)
     return lambda_returns(data.rewards, discounts, best[data.after], traces), traces
+
+
+def gap_penalty(
+    q: Array, data: Transitions, error: float, *, share: float = 0.8, limit: float = 2.0
+) -> Array:
+    r"""Return what advantage learning takes off each step's target, (n,).
+
+    .. math:: \beta \min\big(\max_b Q(x, b) - Q(x, a),\; m s\big)
+
+    Q, (u, n_actions), is the last round's, and s its standard `error`. So each round
+    hands on a `share` beta of its gaps, and one round's luck cannot reverse a choice
+    that many have agreed on. The `limit` m lets clear evidence reverse it at once, and
+    makes the penalty vanish with s.
+    """
+    gaps = q.max(axis=1)[data.before] - q[data.before, data.actions]
+    return share * gaps.clip(max=limit * error)

@@ -22,18 +22,18 @@ from ..storage import stored
 from ..threads import FILTERS, one_thread
 from ..validation import Array, draw_seed
 from .log import Transitions
-from .returns import first_guess, q_targets, within_bounds
+from .returns import first_guess, gap_penalty, q_targets, within_bounds
 
 Q: TypeAlias = "KernelQ | RegressorQ"
 #: From targets, (n,), to a fitted Q, and at the log's states its values and their
 #: margins: two standard errors.
 Fit: TypeAlias = Callable[[Array], tuple[Q, Array, Array]]
 
-CENTRES = 800  # with half as many, a lander often hovers and never learns to come down
+CENTRES = 600  # with fewer, a lander often hovers and never learns to come down
 DECAY = 8.0  # all the rounds' sweeps shrink the error of the first guess e**this times
 MOST_SWEEPS = 2000  # in one round, however near gamma is to 1
-REFIT_EVERY = 2  # rounds between fits of the metric; a dropped feature waits so long
-SAMPLE = 8000  # steps that fit the metric, or that choose the ridge and the width
+REFIT_EVERY = 3  # rounds between fits of the metric; a dropped feature waits so long
+SAMPLE = 5000  # steps that fit the metric, or that choose the ridge and the width
 
 # Targets are made from Q, so they flatter a fit that follows Q's own errors. An agent
 # that acts on each fit therefore leaves a smooth one only for a clear saving in error.
@@ -94,7 +94,8 @@ def add_round(
         last = rounds[-1]
         number, metric, error = last.number + 1, last.metric, last.error
     q = rounds[-1].values(data.states) if rounds else first_guess(data, plan.gamma)
-    targets = q_targets(q, data, plan.gamma, error)[0]
+    penalty = 0.0 if plan.offline else gap_penalty(q, data, error)
+    targets = q_targets(q, data, plan.gamma, error)[0] - penalty
 
     # 2. Every few rounds, the metric is fitted to a sample of them.
     few = rng.permutation(len(targets))[:SAMPLE]
@@ -104,7 +105,7 @@ def add_round(
 
     # 3. Under it, one regression is fitted again and again, until Q and its targets
     # agree.
-    learner = Learner(plan, states, theta, error, rng)
+    learner = Learner(plan, states, theta, error, penalty, rng)
     steps = learner.without_luck(data) if plan.offline else data
     fit = learner.regression(steps, targets)
     model, q, targets, settled = learner.sweep(fit, steps, targets)
@@ -166,11 +167,12 @@ class Learner(NamedTuple):
     states: Array  #: The log's, after any transformer: shape (u, d).
     theta: Array  #: Their weights, shape (d,).
     error: float  #: The standard error of the last round's Q.
+    penalty: Array | float  #: Comes off every target.
     rng: np.random.Generator
 
     def regression(self, data: Transitions, y: Array, start: Setting = USUAL) -> Fit:
         """Prepare to fit targets like y, (n,), with a ridge and a width to suit."""
-        plan, states, theta, _, rng = self
+        plan, states, theta, *_, rng = self
         if plan.regressor is not None:
             regressor = seeded_clone(plan.regressor, draw_seed(rng))
             return partial(fit_regressors, regressor, states, np.sqrt(theta), data)
@@ -198,6 +200,7 @@ class Learner(NamedTuple):
         for done in range(1, MOST_SWEEPS + 1):
             (model, q, margin), before = fit(targets), targets
             targets, traces = q_targets(q, data, gamma, self.error, offline * margin)
+            targets -= self.penalty
             # This many sweeps shrink the error of Q about e times.
             horizon = (1 - gamma * traces.mean()) / (1 - gamma)
             drift = horizon * np.abs(targets - before).mean()
