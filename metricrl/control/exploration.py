@@ -24,7 +24,7 @@ def explore(
     rng: np.random.Generator,
     *,
     epsilon: float = 0.05,
-    hold: int = 64,
+    hold: int = 32,
     perturb: bool = True,
     count: bool = True,
 ) -> tuple[int, int]:
@@ -42,7 +42,8 @@ def explore(
     arrays have shape (n_actions,).
     """
     if q is None or rng.random() < epsilon:
-        return int(rng.integers(len(tried))), min(rng.zipf(2), hold)
+        steps = rng.zipf(1.5 if q is None else 2)  # longer, with nothing to go on
+        return int(rng.integers(len(tried))), min(steps, hold)
     bonus = perturb * noise + count * scale * np.sqrt(tried.sum())
     return int(np.argmax(q + bonus / np.sqrt(1 + tried))), 1
 
