@@ -68,8 +68,6 @@ benchmark-images: $(READY) .envs/deep/.ready ## Record the network, and learning
 
 benchmark-control: $(READY) .envs/deep/.ready ## Record the control comparison
 	$(BIN)/python $(BENCH)/control.py
-	$(BIN)/python $(BENCH)/reliability.py
-	$(BIN)/pip install -q mujoco==4.2.0
 	$(BIN)/python $(BENCH)/unseen.py
 	.envs/deep/bin/python $(BENCH)/control_deep.py
 	.envs/deep/bin/python $(BENCH)/any_learner.py

@@ -15,12 +15,11 @@ from recorder import Benchmark, flags
 from metricrl import FittedQ
 from metricrl.control import exploration, returns
 
-SEED = 244_949
+SEED = 360_555
 TASKS = {  # steps, and episodes of the test
     "CartPole-v1": (8000, 10),
-    "MountainCar-v0": (15_000, 10),
+    "MountainCar-v0": (10_000, 10),
     "CliffWalking-v1": (10_000, 1),
-    "FrozenLake-v1": (15_000, 200),
 }
 TARGETS = {
     "nothing": {},
@@ -68,9 +67,13 @@ def last_fit():
 
 def trial(env, without, seed):
     targets = partial(returns.q_targets, **TARGETS.get(without, {}))
+    off = {"share": 0} if without == "advantage learning" else {}
     explore = partial(exploration.explore, **EXPLORATION.get(without, {}))
     with (
         mock.patch("metricrl.control.round.q_targets", targets),
+        mock.patch(
+            "metricrl.control.round.gap_penalty", partial(returns.gap_penalty, **off)
+        ),
         mock.patch.object(exploration, "explore", explore),
         warnings.catch_warnings(action="ignore"),
     ):
@@ -89,8 +92,9 @@ ABLATION = Benchmark("ablation")
 
 if __name__ == "__main__":
     args = flags(__doc__, trials=5)
+    choices = [*TARGETS, "advantage learning", *EXPLORATION, "keeping the best"]
     grids = [
-        {"env": list(TASKS), "without": [*TARGETS, *EXPLORATION, "keeping the best"]},
+        {"env": list(TASKS), "without": choices},
         {"env": ["two steps"], "without": list(TARGETS)},
     ]
     options = {"trials": args.trials, "seed": SEED, "jobs": args.jobs}

@@ -13,8 +13,8 @@ CLASSIC = {
 }
 GRIDS = {"CliffWalking-v1": 20_000, "Taxi-v4": 100_000, "FrozenLake-v1": 50_000}
 MINATAR = [f"MinAtar/{game}-v1" for game in ("Breakout", "SpaceInvaders", "Freeway")]
-BOXING = "ALE/Boxing-v5"
-STEPS = CLASSIC | GRIDS | dict.fromkeys([*MINATAR, BOXING], 100_000)
+OBSTACLES = "MiniGrid-Dynamic-Obstacles-Random-6x6-v0"
+STEPS = CLASSIC | GRIDS | dict.fromkeys(MINATAR, 100_000)
 
 
 class NoiseChannels(gymnasium.ObservationWrapper):
@@ -36,9 +36,11 @@ class NoiseChannels(gymnasium.ObservationWrapper):
 
 def make(env, kind):
     """Make an environment, clean (kind "none") or with distractors of a kind."""
-    if env == BOXING:
-        return gymnasium.make(f"ale_py:{env}", obs_type="ram")
-    if env in MINATAR:
+    if env.startswith("MiniGrid"):
+        from minigrid.wrappers import ImgObsWrapper
+
+        return ImgObsWrapper(gymnasium.make(env))
+    if env.startswith("MinAtar"):
         from minatar.gym import register_envs
 
         if env not in gymnasium.registry:
