@@ -308,7 +308,8 @@ def votes(images: Array, side: int, step: int, seed: int) -> tuple[Array, Array]
 
     A patch gains a vote if it has arrived: it was last shown elsewhere, and this place
     has changed by more than noise. It loses several if the image shows it in places far
-    apart, as it would a piece of sky.
+    apart, as it would a piece of sky; but fewer at a fine `step`, where a repeat is
+    stronger evidence.
 
     Returns the votes for each code, and the last image that showed it, both (SLOTS,).
     """
@@ -322,14 +323,14 @@ def votes(images: Array, side: int, step: int, seed: int) -> tuple[Array, Array]
         last_image[codes], last_row[codes], last_column[codes] = i, rows, columns
         scattered = abs(last_row[codes] - rows) > h // SPAN
         scattered |= abs(last_column[codes] - columns) > w // SPAN
-        tally[codes[scattered]] -= PENALTY
+        tally[codes[scattered]] -= min(PENALTY, 2 * step)
     return tally, last_image
 
 
 def nominate(images: Array, side: int, step: int, seed: int) -> list[tuple]:
     """List the patches that have the most votes in their neighbourhood, best first.
 
-    They come from the images that last showed the leaders. Each is the mean of its
+    They come from the images that last showed the leaders. Each is the median of its
     repeats there, which has less noise than one, and comes with an image and a centre.
     """
     tally, last_image = votes(images, side, step, seed)
@@ -345,8 +346,10 @@ def nominate(images: Array, side: int, step: int, seed: int) -> list[tuple]:
     for score in np.unique(scores)[::-1][:NOMINEES]:
         repeats = peaks[np.flatnonzero(scores == score)[:SOURCES]]
         shown, rows, columns = sources[repeats[:, 0]], *repeats[:, 1:].T
-        patch = windows[shown, rows, :, columns].mean(axis=0).round().swapaxes(0, 1)
-        nominees.append((patch, shown[0], repeats[0, 1:] + (side - 1) / 2))
+        patch = np.median(windows[shown, rows, :, columns], axis=0).round()
+        nominees.append(
+            (patch.swapaxes(0, 1), shown[0], repeats[0, 1:] + (side - 1) / 2)
+        )
     return nominees
 
 

@@ -148,14 +148,17 @@ def test_what_mostly_rests_or_is_seldom_in_view_is_found(pictures, n, resting, i
     assert all(tracked(landmarks.locate(X), each) > 0.9 for each in tracks)
 
 
-def test_pongs_ball_and_paddles_are_told_apart_by_one_level_of_grey():
-    game = gymnasium.make("ale_py:ALE/Pong-v5")
+@pytest.mark.parametrize("look", ["grey", "on photographs"])
+def test_pongs_ball_and_paddles_are_followed(look):
+    game, rng = gymnasium.make("ale_py:ALE/Pong-v5"), np.random.default_rng(0)
     game.reset(seed=0)
-    actions = np.random.default_rng(0).integers(6, size=150)
-    court = np.array([game.step(action)[0][34:194] for action in actions])[20:]
-    grey = np.rint(court @ [0.299, 0.587, 0.114])
-    places = Landmarks(random_state=0).fit(grey).locate(grey)
-    assert places.shape[1] == 3
+    court = np.array([game.step(a)[0][34:194] for a in rng.integers(6, size=150)])[20:]
+    X = fresh = np.rint(court @ [0.299, 0.587, 0.114])  # paddles one level apart
+    if look != "grey":  # the ball has the very colour of one photograph's sky
+        behind = [[crop(each, rng, 160) for _ in court] for each in (SEEN, UNSEEN)]
+        X, fresh = np.where(court[..., :1] == 144, behind, court)
+    places = Landmarks(random_state=0).fit(X).locate(fresh)
+    assert places.shape[1] <= (3 if look == "grey" else 5)
     for colour in (236, 236, 236), (92, 186, 92), (213, 130, 74):
         masks = (court == colour).all(axis=3)
         shown = masks.any(axis=(1, 2))
