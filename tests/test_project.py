@@ -32,6 +32,8 @@ def test_the_readme_repeats_the_recorded_figures():
     scores = tables[["kernel, QMetric", "kernel, no metric", "extra trees"]].mean()
     landers = control.query("env == 'LunarLander-v3'")
     figures = [f"{score:.0%}" for score in (game, *scores)]
+    ball = read_record("stadium")[0].query("task == 'ball'")
+    figures += [f"{ball[column].mean():.0%}" for column in ("metric", "landmarks")]
     for runs in (poles, landers):
         figures += [f"{mean:.0f}" for mean in runs.groupby("agent").final.mean()]
     assert sorted(re.findall(r"\*\*(-?\d+%?)\*\*", README)) == sorted(figures)
