@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from metricrl import FittedQ
 from metricrl.control.log import check_log
-from metricrl.control.returns import lambda_returns, q_targets
-from metricrl.evaluation.fitted_q import value_bounds
+from metricrl.control.returns import gap_penalty, q_targets
+from metricrl.evaluation.fitted_q import lambda_returns, value_bounds
 
 quick = settings(max_examples=25, deadline=None, derandomize=True)
 seeds = st.integers(0, 10_000)
@@ -57,7 +57,7 @@ def test_the_optimal_q_is_a_fixed_point_within_the_bounds(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize(("n", "shrinkage"), [(3000, 0.4), (30_000, 0.05)])
+@pytest.mark.parametrize(("n", "shrinkage"), [(3000, 0.4), (30_000, 0.06)])
 def test_with_evidence_a_slippery_chain_nears_dynamic_programming(seed, n, shrinkage):
     cell, action, reward, after, ended = random_walk(seed, slip=0.3, n=n)
     exact = dynamic_programming(cell, action, reward, after, ended, 0.9)
@@ -80,3 +80,13 @@ def test_a_doubted_action_is_passed_over_but_no_value_is_lowered():
     q = np.array([[4.0, 6.0]])
     assert list(q_targets(q, data, 0.5, 0, np.array([1, 2]))[0]) == [3, 12]
     assert list(q_targets(q, data, 0.5, 0, np.array([1, 4]))[0]) == [2, 11]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_gap_penalty_spares_the_best_actions_and_vanishes_with_the_error(seed):
+    cell, action, reward, after, ended = random_walk(seed)
+    exact = dynamic_programming(cell, action, reward, after, ended, 0.9)
+    data = check_log(cell[:, None], action, reward, after[:, None], ended, None)
+    q, best = exact[data.states[:, 0]], exact.argmax(axis=1)[cell] == action
+    assert np.array_equal(gap_penalty(q, data, np.inf) == 0, best)
+    assert gap_penalty(q, data, 1e-9).max() < 1e-8

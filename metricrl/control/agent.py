@@ -135,7 +135,8 @@ class FittedQ(ExplainedPolicy):
         Every other episode is greedy, and shows how well its round's policy plays. The
         last sixth or so of the steps only try the best of those policies again, and the
         agent keeps the one that has played best. If a run is too short for two of them
-        to finish an episode, it keeps the last fit.
+        to finish an episode, it keeps the last fit. Advantage learning leaves the Q of
+        the other actions too low, by at most about two standard errors.
 
         Landmarks are fitted on a first 1,000 steps of random play, or fewer if the run
         is short or the frames are large. Those steps count, and are in the log.

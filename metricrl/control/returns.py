@@ -1,9 +1,8 @@
 """What Q is fitted to: pure functions of rewards and values."""
 
 import numpy as np
-from scipy.linalg import lapack
 
-from ..evaluation.fitted_q import value_bounds
+from ..evaluation.fitted_q import lambda_returns, value_bounds
 from ..validation import Array
 from .log import Transitions
 
@@ -15,22 +14,6 @@ def within_bounds(q: Array, low: float, high: float) -> Array:
     """
     best = q.max(axis=1, keepdims=True)
     return np.maximum(q - best + np.clip(best, low, high), low)
-
-
-def lambda_returns(
-    rewards: Array, discounts: Array, values: Array, traces: Array
-) -> Array:
-    r"""Return G, (n,), from four arrays of that shape whose rows are in time order.
-
-    .. math:: G_t = r_t + \gamma_t \big[(1 - c_t) v_t + c_t G_{t+1}\big]
-
-    Here :math:`v_t` values the state after step t. The trace :math:`c_t` must be 0
-    wherever row t + 1 is not the next step.
-    """
-    # The recursion is a triangular system with two diagonals.
-    bands = np.ones((2, len(rewards)), order="F")
-    bands[0, 1:] = -(discounts * traces)[:-1]
-    return lapack.dtbtrs(bands, rewards + discounts * (1 - traces) * values)[0]
 
 
 def first_guess(data: Transitions, gamma: float) -> Array:

@@ -61,10 +61,8 @@ class Round(NamedTuple):
     q: Q  #: Of states that `transformer` has mapped.
     error: float  #: The standard error of that Q.
     settled: bool  #: False if Q may still be off by as much as its targets vary.
-    limits: tuple[Array | float, Array | float] = (
-        -np.inf,
-        np.inf,
-    )  #: Of its log's features.
+    #: Of its log's features.
+    limits: tuple[Array | float, Array | float] = (-np.inf, np.inf)
     forecast: "Forecast | None" = None  #: What its policy is worth, after a fixed log.
 
     @np.errstate(under="ignore")
@@ -88,7 +86,7 @@ def add_round(
     rounds: list[Round], data: Transitions, plan: Plan, rng: np.random.Generator
 ) -> None:
     """Learn from all the steps so far, going on from the last of some `rounds`."""
-    # 1. The last Q gives each step a target.
+    # 1. The last Q gives each step a target, and hands on its action gaps.
     number, metric, error = 0, None, np.inf
     if rounds:
         last = rounds[-1]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import numpy as np
+from scipy.linalg import lapack
 
 from ..validation import Array
 
@@ -20,12 +21,25 @@ def value_bounds(rewards: Array, discounts: Array) -> tuple[float, float]:
     return float(worth.min()), float(worth.max())
 
 
+def lambda_returns(
+    rewards: Array, discounts: Array, values: Array, traces: Array
+) -> Array:
+    r"""Return G, (n,), from four arrays of that shape whose rows are in time order.
+
+    .. math:: G_t = r_t + \gamma_t \big[(1 - c_t) v_t + c_t G_{t+1}\big]
+
+    Here :math:`v_t` values the state after step t. The trace :math:`c_t` must be 0
+    wherever row t + 1 is not the next step.
+    """
+    # The recursion is a triangular system with two diagonals.
+    bands = np.ones((2, len(rewards)), order="F")
+    bands[0, 1:] = -(discounts * traces)[:-1]
+    return lapack.dtbtrs(bands, rewards + discounts * (1 - traces) * values)[0]
+
+
 def returns_to_go(rewards: Array, discounts: Array) -> Array:
     """Return each step's reward, plus its discount times the next step's return."""
-    total = rewards.astype(float)
-    for j in np.flatnonzero(discounts[:-1])[::-1]:
-        total[j] += discounts[j] * total[j + 1]
-    return total
+    return lambda_returns(rewards, discounts, 0 * rewards, np.ones(len(rewards)))
 
 
 def evaluate_q(
