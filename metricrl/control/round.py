@@ -29,9 +29,10 @@ Q: TypeAlias = "KernelQ | RegressorQ"
 #: margins: two standard errors.
 Fit: TypeAlias = Callable[[Array], tuple[Q, Array, Array]]
 
-CENTRES = 600  # with fewer, a lander often hovers and never learns to come down
+CENTRES = 800  # with fewer, a lander often hovers and never learns to come down
 DECAY = 8.0  # all the rounds' sweeps shrink the error of the first guess e**this times
 MOST_SWEEPS = 2000  # in one round, however near gamma is to 1
+LONG_TRACE = 0.97  # of the returns that the metric is fitted to
 REFIT_EVERY = 3  # rounds between fits of the metric; a dropped feature waits so long
 SAMPLE = 5000  # steps that fit the metric, or that choose the ridge and the width
 
@@ -95,10 +96,14 @@ def add_round(
     penalty = 0.0 if plan.offline else gap_penalty(q, data, error)
     targets = q_targets(q, data, plan.gamma, error)[0] - penalty
 
-    # 2. Every few rounds, the metric is fitted to a sample of them.
+    # 2. Every few rounds, the metric is fitted to a sample of them. While acting they
+    # lean longer on real rewards, since Q cannot speak for a feature that it dropped.
     few = rng.permutation(len(targets))[:SAMPLE]
-    if plan.offline or number % REFIT_EVERY == 0:
-        metric = learn_metric(plan.metric, data, targets, few, draw_seed(rng))
+    if plan.offline or number % LONG_TRACE = 0.97  # of the returns that the metric is fitted to
+REFIT_EVERY == 0:
+        long = q_targets(q, data, plan.gamma, error, trace=LONG_TRACE)[0]
+        y = targets if plan.offline else long
+        metric = learn_metric(plan.metric, data, y, few, draw_seed(rng))
     transformer, states, theta = view(metric, data, few)
 
     # 3. Under it, one regression is fitted again and again, until Q and its targets

@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 from metricrl import FittedQ, QMetric
 
-SEED = 331_662
+SEED = 387_298
 POLE, ACROBOT, CAR, LANDER = CLASSIC
 BREAKOUT = MINATAR[0]
 STEPS = {POLE: 20_000, ACROBOT: 10_000, CAR: 30_000, LANDER: 100_000}
@@ -68,17 +68,23 @@ def trial(env, kind, agent, seed):
 
 CONTROL = Benchmark("control", ["Box2D", "MinAtar", "minigrid"])
 BOTH, OURS = ["Q metric", "no metric"], {"kind": ["noise"], "agent": ["Q metric"]}
+NOISE, CLEAN = {"kind": ["noise"]}, {"kind": ["none"], "agent": BOTH}
 #: Grids, and their seeds. Five cannot show a rare failure, so two settings get more.
-PARTS = [
-    ({"env": [POLE], **OURS}, 20),
-    ({"env": [LANDER], **OURS}, 10),
-    ({"env": [POLE, LANDER], "kind": ["noise"], "agent": ["no metric"]}, 5),
-    ({"env": [ACROBOT, CAR, BREAKOUT], "kind": ["noise"], "agent": BOTH}, 5),
-    ({"env": [OBSTACLES, *CLASSIC], "kind": ["none"], "agent": BOTH}, 5),
-    ({"env": [POLE], "kind": ["noise"], "agent": ["Eq. 2", "tree importance"]}, 5),
-]
+PARTS = {
+    "lander": ({"env": [LANDER], **OURS}, 10),
+    "pole": ({"env": [POLE], **OURS}, 20),
+    "obstacles": ({"env": [OBSTACLES], **CLEAN}, 5),
+    "no-metric": ({"env": [POLE, LANDER], **NOISE, "agent": ["no metric"]}, 5),
+    "swings": ({"env": [ACROBOT, CAR], **NOISE, "agent": BOTH}, 5),
+    "clean": ({"env": [POLE, LANDER], **CLEAN}, 5),
+    "sources": ({"env": [POLE], **NOISE, "agent": ["Eq. 2", "tree importance"]}, 5),
+    "breakout": ({"env": [BREAKOUT], **NOISE, "agent": BOTH}, 5),
+    "clean-swings": ({"env": [ACROBOT, CAR], **CLEAN}, 5),
+}
 
 if __name__ == "__main__":
-    options = {"seed": SEED, "jobs": flags(__doc__).jobs}
-    parts = (CONTROL.run(trial, grid, trials=n, **options) for grid, n in PARTS)
+    args = flags(__doc__, list(PARTS))
+    options = {"seed": SEED, "jobs": args.jobs}
+    chosen = [PARTS[name] for name in args.only]
+    parts = (CONTROL.run(trial, grid, trials=n, **options) for grid, n in chosen)
     CONTROL.record([row for rows in parts for row in rows])
