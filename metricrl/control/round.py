@@ -99,8 +99,7 @@ def add_round(
     # 2. Every few rounds, the metric is fitted to a sample of them. While acting they
     # lean longer on real rewards, since Q cannot speak for a feature that it dropped.
     few = rng.permutation(len(targets))[:SAMPLE]
-    if plan.offline or number % LONG_TRACE = 0.97  # of the returns that the metric is fitted to
-REFIT_EVERY == 0:
+    if plan.offline or number % REFIT_EVERY == 0:
         long = q_targets(q, data, plan.gamma, error, trace=LONG_TRACE)[0]
         y = targets if plan.offline else long
         metric = learn_metric(plan.metric, data, y, few, draw_seed(rng))
