@@ -22,19 +22,19 @@ def test_the_readme_example_prints_what_it_says(capsys):
 
 
 def test_the_readme_repeats_the_recorded_figures():
-    game, public, control, poles = (
-        read_record(name)[0] for name in ("figure2", "public", "control", "reliability")
+    game, public, control = (
+        read_record(name)[0] for name in ("figure2", "public", "control")
     )
     game = game.query(
         "method == 'metric_learning' and width == 100"
     ).success_rate.mean()
     tables = public.query("shuffled == 100 and table != 'mnist'")
     scores = tables[["kernel, QMetric", "kernel, no metric", "extra trees"]].mean()
-    landers = control.query("env == 'LunarLander-v3'")
     figures = [f"{score:.0%}" for score in (game, *scores)]
     ball = read_record("stadium")[0].query("task == 'ball'")
     figures += [f"{ball[column].mean():.0%}" for column in ("metric", "landmarks")]
-    for runs in (poles, landers):
+    for env in ("CartPole-v1", "LunarLander-v3"):
+        runs = control[(control.env == env) & (control.kind == "noise")]
         figures += [f"{mean:.0f}" for mean in runs.groupby("agent").final.mean()]
     assert sorted(re.findall(r"\*\*(-?\d+%?)\*\*", README)) == sorted(figures)
 
