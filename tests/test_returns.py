@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from metricrl import FittedQ
 from metricrl.control.log import check_log
-from metricrl.control.returns import gap_penalty, q_targets
+from metricrl.control.returns import gap_penalty, q_targets, switching_margin
 from metricrl.evaluation.fitted_q import lambda_returns, value_bounds
 
 quick = settings(max_examples=25, deadline=None, derandomize=True)
@@ -90,3 +90,19 @@ def test_the_gap_penalty_spares_the_best_actions_and_vanishes_with_the_error(see
     q, best = exact[data.states[:, 0]], exact.argmax(axis=1)[cell] == action
     assert np.array_equal(gap_penalty(q, data, np.inf) == 0, best)
     assert gap_penalty(q, data, 1e-9).max() < 1e-8
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("error", [0, 1e6])
+def test_sweeps_value_the_last_policy_until_the_evidence_is_clear(seed, error):
+    cell, action, reward, after, ended = steps = list(random_walk(seed))
+    data = check_log(cell[:, None], action, reward, after[:, None], ended, None)
+    cells, exact = data.states[:, 0], dynamic_programming(*steps, 0.9)
+    worst = exact.argmin(axis=1)
+    margin = switching_margin(np.eye(2)[worst[cells]], error)
+    q, of_worst = np.zeros((2, *exact.shape))
+    for _ in range(250):
+        q[cell, action] = q_targets(q[cells], data, 0.9, 0, margin)[0]
+        of_worst[cell, action] = reward + 0.9 * ~ended * of_worst[after, worst[after]]
+    assert not np.allclose(of_worst, exact, atol=0.01)
+    assert np.allclose(q, of_worst if error else exact, atol=1e-6)

@@ -59,6 +59,17 @@ def q_targets(
     return lambda_returns(data.rewards, discounts, best[data.after], traces), traces
 
 
+def switching_margin(q: Array, error: float, *, lead: float = 8.0) -> Array:
+    """Return the margins, (u, n_actions), that hold a round to the last one's policy.
+
+    That policy is greedy in Q, (u, n_actions). Another action must `lead` it by so many
+    standard errors to value a state. A maximum in every sweep would pick the same
+    regression's hopeful errors again and again, and they would feed on themselves. So
+    this is policy iteration while the `error` is large, and value iteration at 0.
+    """
+    return lead * error * (q < q.max(axis=1, keepdims=True))
+
+
 def gap_penalty(
     q: Array, data: Transitions, error: float, *, share: float = 0.8, limit: float = 2.0
 ) -> Array:

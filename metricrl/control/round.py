@@ -22,7 +22,13 @@ from ..storage import stored
 from ..threads import FILTERS, one_thread
 from ..validation import Array, draw_seed
 from .log import Transitions
-from .returns import first_guess, gap_penalty, q_targets, within_bounds
+from .returns import (
+    first_guess,
+    gap_penalty,
+    q_targets,
+    switching_margin,
+    within_bounds,
+)
 
 Q: TypeAlias = "KernelQ | RegressorQ"
 #: From targets, (n,), to a fitted Q, and at the log's states its values and their
@@ -87,12 +93,13 @@ def add_round(
     rounds: list[Round], data: Transitions, plan: Plan, rng: np.random.Generator
 ) -> None:
     """Learn from all the steps so far, going on from the last of some `rounds`."""
-    # 1. The last Q gives each step a target, and hands on its action gaps.
+    # 1. The last Q gives each step a target, and hands on its policy and its gaps.
     number, metric, error = 0, None, np.inf
     if rounds:
         last = rounds[-1]
         number, metric, error = last.number + 1, last.metric, last.error
     q = rounds[-1].values(data.states) if rounds else first_guess(data, plan.gamma)
+    margin = switching_margin(q, error) if rounds else 0.0
     penalty = 0.0 if plan.offline else gap_penalty(q, data, error)
     targets = q_targets(q, data, plan.gamma, error)[0] - penalty
 
@@ -107,7 +114,7 @@ def add_round(
 
     # 3. Under it, one regression is fitted again and again, until Q and its targets
     # agree.
-    learner = Learner(plan, states, theta, error, penalty, rng)
+    learner = Learner(plan, states, theta, error, margin, penalty, rng)
     steps = learner.without_luck(data) if plan.offline else data
     fit = learner.regression(steps, targets)
     model, q, targets, settled = learner.sweep(fit, steps, targets)
@@ -169,6 +176,7 @@ class Learner(NamedTuple):
     states: Array  #: The log's, after any transformer: shape (u, d).
     theta: Array  #: Their weights, shape (d,).
     error: float  #: The standard error of the last round's Q.
+    margin: Array | float  #: By which an action must lead to be chosen, while acting.
     penalty: Array | float  #: Comes off every target.
     rng: np.random.Generator
 
@@ -200,8 +208,9 @@ class Learner(NamedTuple):
         *_, gamma, offline, rounds = self.plan
         change = np.inf
         for done in range(1, MOST_SWEEPS + 1):
-            (model, q, margin), before = fit(targets), targets
-            targets, traces = q_targets(q, data, gamma, self.error, offline * margin)
+            (model, q, errors), before = fit(targets), targets
+            margin = errors if offline else self.margin
+            targets, traces = q_targets(q, data, gamma, self.error, margin)
             targets -= self.penalty
             # This many sweeps shrink the error of Q about e times.
             horizon = (1 - gamma * traces.mean()) / (1 - gamma)

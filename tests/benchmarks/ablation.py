@@ -15,11 +15,12 @@ from recorder import Benchmark, flags
 from metricrl import FittedQ
 from metricrl.control import exploration, returns
 
-SEED = 360_555
+SEED, LANDER = 412_871, "LunarLander-v3"
 TASKS = {  # steps, and episodes of the test
     "CartPole-v1": (8000, 10),
     "MountainCar-v0": (10_000, 10),
     "CliffWalking-v1": (10_000, 1),
+    LANDER: (50_000, 10),
 }
 TARGETS = {
     "nothing": {},
@@ -68,12 +69,15 @@ def last_fit():
 def trial(env, without, seed):
     targets = partial(returns.q_targets, **TARGETS.get(without, {}))
     off = {"share": 0} if without == "advantage learning" else {}
+    lead = {"lead": 0} if without == "a steady policy" else {}
+    margin = partial(returns.switching_margin, **lead)
     explore = partial(exploration.explore, **EXPLORATION.get(without, {}))
     with (
         mock.patch("metricrl.control.round.q_targets", targets),
         mock.patch(
             "metricrl.control.round.gap_penalty", partial(returns.gap_penalty, **off)
         ),
+        mock.patch("metricrl.control.round.switching_margin", margin),
         mock.patch.object(exploration, "explore", explore),
         warnings.catch_warnings(action="ignore"),
     ):
@@ -88,13 +92,15 @@ def trial(env, without, seed):
         return {"final": final_return(agent.act, world, seed, episodes)}
 
 
-ABLATION = Benchmark("ablation")
+ABLATION = Benchmark("ablation", ["Box2D"])
 
 if __name__ == "__main__":
     args = flags(__doc__, trials=5)
-    choices = [*TARGETS, "advantage learning", *EXPLORATION, "keeping the best"]
+    online = ["a steady policy", "advantage learning"]
+    choices = [*TARGETS, *online, *EXPLORATION, "keeping the best"]
     grids = [
-        {"env": list(TASKS), "without": choices},
+        {"env": list(TASKS)[:-1], "without": choices},
+        {"env": [LANDER], "without": ["nothing", online[0]]},
         {"env": ["two steps"], "without": list(TARGETS)},
     ]
     options = {"trials": args.trials, "seed": SEED, "jobs": args.jobs}

@@ -13,7 +13,7 @@ from sklearn.preprocessing import StandardScaler
 
 from metricrl import FittedQ, QMetric
 
-SEED = 387_298
+SEED = 405_613
 POLE, ACROBOT, CAR, LANDER = CLASSIC
 BREAKOUT = MINATAR[0]
 STEPS = {POLE: 20_000, ACROBOT: 10_000, CAR: 30_000, LANDER: 100_000}
