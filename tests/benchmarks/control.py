@@ -77,9 +77,7 @@ PARTS = {
     "no-metric": ({"env": [POLE, LANDER], **NOISE, "agent": ["no metric"]}, 5),
     "swings": ({"env": [ACROBOT, CAR], **NOISE, "agent": BOTH}, 5),
     "clean": ({"env": [POLE, LANDER], **CLEAN}, 5),
-    "sources": ({"env": [POLE], **NOISE, "agent": ["Eq. 2", "tree importance"]}, 5),
     "breakout": ({"env": [BREAKOUT], **NOISE, "agent": BOTH}, 5),
-    "clean-swings": ({"env": [ACROBOT, CAR], **CLEAN}, 5),
 }
 
 if __name__ == "__main__":
