@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from functools import cached_property
 
 import numpy as np
 from control_protocol import CLASSIC, MINATAR, OBSTACLES, curve, final_return, make
@@ -23,7 +24,15 @@ SHIFT = (
 )
 
 
-TREES = ExtraTreesRegressor(30, max_features=0.3)
+class Trees(ExtraTreesRegressor):
+    """Sums its importances once. SelectFromModel asks for them at every step."""
+
+    @cached_property
+    def feature_importances_(self):
+        return super().feature_importances_
+
+
+TREES = Trees(30, max_features=0.3)
 METRICS = {
     "Q metric": QMetric(),
     "Eq. 2": QMetric("entropy", eta="paper", start="ranked", max_iter=20),
