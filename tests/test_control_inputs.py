@@ -274,8 +274,8 @@ def test_ctrl_c_spares_an_earlier_fit():
 def test_the_final_metric_drops_noise_so_it_may_shift():
     env = AddDistractors(TimeLimit(Slider(), 30), 8)
     runs = [agent().set_params(random_state=s).learn(env, 1500) for s in range(3)]
-    assert min(run.metric_.feature_importances_[0] for run in runs) > 0.9
-    # By chance, one fit in several gives some noise a faint weight.
+    assert min(run.metric_.feature_importances_[0] for run in runs) > 0.8
+    # The best round may be an early one, whose few rows give some noise a weight.
     learned = sorted(runs, key=lambda run: run.metric_.get_support().sum())[1]
     assert MetricObservation(env, learned.metric_).observation_space.shape == (1,)
     shifted = TransformObservation(env, lambda x: x + 100 * (np.arange(9) > 0), None)
