@@ -1,7 +1,6 @@
 """Stable-Baselines3's DQN and PPO on the control tasks. Needs PyTorch.
 
 They get the same steps as our agents; the Zoo allows up to 20 times as many.
-Some of the committed rows give `seconds` by the wall clock.
 """
 
 import time
@@ -10,18 +9,13 @@ from functools import partial
 from control_protocol import CLASSIC, curve, final_return, make
 from recorder import Benchmark, flags
 
-LANDER = "LunarLander-v3"
-SMALL = [env for env in CLASSIC if env != LANDER]
-
 
 def trial(env, kind, agent, seed, steps=None):
     from deep_agents import greedy, train
 
-    # The two DQNs differ only in rounding, but over a long run that changes a row.
-    quick = kind == "none" or env == LANDER or steps is not None
     steps = steps or CLASSIC[env]
     began = time.process_time()
-    model, log = train(agent, env, partial(make, env, kind), steps, seed, quick)
+    model, log = train(agent, env, partial(make, env, kind), steps, seed)
     seconds = time.process_time() - began
     return {
         "final": final_return(greedy(model), make(env, kind), seed),
@@ -38,8 +32,5 @@ if __name__ == "__main__":
 
     args = flags(__doc__, trials=5)
     check_quick_dqn(partial(make, "Acrobot-v1", "driven"))
-    grids = [
-        {"env": SMALL, "kind": ["none", "noise", "driven"], "agent": AGENTS},
-        {"env": [LANDER], "kind": ["none", "driven"], "agent": AGENTS},
-    ]
-    DEEP.record(DEEP.run(trial, grids, trials=args.trials, jobs=args.jobs))
+    grid = {"env": list(CLASSIC), "kind": ["none", "driven"], "agent": AGENTS}
+    DEEP.record(DEEP.run(trial, grid, trials=args.trials, jobs=args.jobs))
