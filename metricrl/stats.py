@@ -56,3 +56,14 @@ def margin(values: Array, groups: Array, extra: float = 0.0) -> float:
     variance = (len(sizes) - 1) * shifts.var() + extra
     freedom = max(n**2 / (sizes @ sizes) - 1, 1)
     return float(student.ppf(0.975, freedom) * np.sqrt(variance))
+
+
+def find_wild(residuals: Array) -> int | None:
+    """Return the one of 30 or more residuals, (n,), that outweighs all the others.
+
+    That is by their squares. If there is no such residual, return None.
+    """
+    squares = residuals**2
+    wildest = int(squares.argmax())
+    wild = len(squares) >= 30 and 2 * squares[wildest] > squares.sum()
+    return wildest if wild else None

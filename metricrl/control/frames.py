@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.pipeline import make_pipeline
 
 from ..landmarks import Landmarks
-from ..metric.routing import Transformer, _steps, seeded_clone
+from ..metric.routing import Transformer, seeded_clone, steps_of
 from .log import Replay, Transitions
 
 FRAMES = 1000  # of random play, at most, on which an agent fits its landmarks
@@ -16,7 +16,7 @@ PIXELS = 300_000_000  # values in those frames, at most
 
 def split_metric(metric: Transformer | None) -> tuple[Any, Transformer | None]:
     """Return the `Landmarks` that begin a metric, frozen or not, and the rest of it."""
-    first, *rest = _steps(metric) or [None]
+    first, *rest = steps_of(metric) or [None]
     if not isinstance(getattr(first, "estimator", first), Landmarks):
         return None, metric
     if len(rest) > 1:

@@ -58,7 +58,8 @@ def compare_returns(
 
     1. The target is from fitted Q evaluation (Le, Voloshin and Yue, 2019). That gives
        the whole lead, with the bias of a kernel regression under a :class:`QMetric`.
-       Its interval is widened to that of a wild bootstrap of the regression.
+       Its interval is widened to that of a wild bootstrap of the regression. It looks
+       at most 400 departures from the log ahead, and then takes the log's own return.
     2. The target is the return that followed in the log. That needs no model of the
        future, but gives only the first-order effect: that of following the policy now
        and then (Farias, Li, Peng and Zheng, 2022).
@@ -230,8 +231,7 @@ def judge_episodes(
     found.notes.insert(
         0,
         f"Values are returns over the logged episodes, {discounted}. A bracket is the "
-        "hull of two estimates' intervals, and not a 95% interval. On our simulated "
-        "logs it held the true lead about 19 times in 20, but it can overstate a gain. "
-        "Trust its sign more than its ends.",
+        "hull of two estimates' intervals, and not a 95% interval. It can overstate "
+        "a gain, so trust its sign more than its ends.",
     )
     return found, doubts

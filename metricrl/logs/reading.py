@@ -12,6 +12,7 @@ from scipy.stats import chi2_contingency
 
 from ..evaluation.comparison import Doubt, some
 from ..evaluation.crossfit import FOLDS
+from ..stats import find_wild
 from ..validation import Array, check_fit_size, column_names
 from .cells import (
     WRITTEN_NUMBER,
@@ -314,9 +315,8 @@ def _wild_reward(table: Table, unit: str) -> list[Doubt]:
 
     It may be a slip or a rare disaster, so it is neither believed nor left out.
     """
-    squares = (table.rewards - table.rewards.mean()) ** 2
-    wildest = squares.argmax()
-    if len(squares) < 30 or 2 * squares[wildest] <= squares.sum():
+    wildest = find_wild(table.rewards - table.rewards.mean())
+    if wildest is None:
         return []
     why = (
         f"The reward in {unit} {table.states.index[wildest]}, "

@@ -96,17 +96,22 @@ def fit_metric(
             )
         if part.get_params(deep=False).get("sparse_output"):  # metrics need dense rows
             part.set_params(sparse_output=False)
-    steps = _steps(metric)
+    steps = steps_of(metric)
     for step in steps:
         X = _fit_step(step, X, y, metadata, transform=step is not steps[-1])
     return metric
 
 
-def _steps(metric: Any) -> list[Any]:
+def steps_of(metric: Any) -> list[Any]:
     """List the steps of a pipeline, and of those in it; or else the metric alone."""
     if isinstance(metric, Pipeline):
-        return [inner for _, step in metric.steps for inner in _steps(step)]
+        return [inner for _, step in metric.steps for inner in steps_of(step)]
     return [metric] if _is_estimator(metric) else []  # "passthrough"
+
+
+def last_step(metric: Any) -> Any:
+    """Return the step that ends a pipeline, or else `metric` itself."""
+    return [metric, *steps_of(metric)][-1]
 
 
 def _fit_step(step: Any, X: Any, y: Array, metadata: Any, transform: bool) -> Any:
@@ -197,7 +202,7 @@ def importances(metric: Any, *, decision: bool = False) -> dict[str, float]:
     shares = last.decision_importances_ if decision else last.feature_importances_
     names = getattr(last, "feature_names_in_", [f"x{i}" for i in range(len(shares))])
     with suppress(AttributeError):  # a step need not name its output
-        names = trace(_steps(metric)[:-1]) or names
+        names = trace(steps_of(metric)[:-1]) or names
     totals: Any = Counter()
     for name, share in zip(names, shares.tolist(), strict=True):
         totals[name] += share
@@ -205,8 +210,8 @@ def importances(metric: Any, *, decision: bool = False) -> dict[str, float]:
 
 
 def final_step(metric: Any) -> Any:
-    """Return the fitted metric that ends a pipeline, or else `metric` itself."""
-    last = [metric, *_steps(metric)][-1]
+    """Return the `last_step`, which must be a fitted metric with weights."""
+    last = last_step(metric)
     check_is_fitted(last)
     if not hasattr(last, "feature_importances_"):
         raise TypeError(

@@ -9,7 +9,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from ..metric.base import LearnedMetric, with_zeros
-from ..metric.routing import Transformer, embed
+from ..metric.routing import Transformer, embed, last_step
 from ..regression.log import Log
 from ..regression.model import regress
 from ..regression.nystrom import Setting
@@ -17,6 +17,7 @@ from ..regression.scaling import fences, per_unit, soften, standardize
 from ..regression.support import Support, find_support
 from ..regression.trend import Trend, find_trend
 from ..regression.tuning import tune
+from ..stats import find_wild
 from ..validation import Array, Seed, check_table_size
 from .base import MetricPolicy, range_of, warn_if_far
 from .explanation import ExplainedPolicy, Recalled
@@ -89,9 +90,6 @@ class KernelPolicy(MetricPolicy, ExplainedPolicy):
         check_is_fitted(self)
         return None if self._trend is None else self._trend.slopes
 
-    def _last_step(self) -> Any:
-        return self.metric_[-1] if isinstance(self.metric_, Pipeline) else self.metric_
-
     def _unweighted(self, X: ArrayLike, states: Array) -> Array:
         """Return the features as they are before a learned metric drops any."""
         metric: Any = self.metric_
@@ -141,7 +139,7 @@ class KernelPolicy(MetricPolicy, ExplainedPolicy):
         rows = whole.originals()
         whole = whole.take(rows).held_together()
         log = log.take(rows)._replace(groups=whole.groups)
-        weights = getattr(self._last_step(), "feature_importances_", np.ones(1))
+        weights = getattr(last_step(self.metric_), "feature_importances_", np.ones(1))
         return find_trend(
             whole.Z,
             log,
@@ -211,10 +209,13 @@ class KernelPolicy(MetricPolicy, ExplainedPolicy):
         warn_if_far(Z, self._range)
         with np.errstate(under="ignore"):
             q = self._q(soften(Z, *self._fences), lower_bound)
+        support = self._support if lower_bound else None
+        if self._trend is not None or support is not None:
+            all_features = self._unweighted(X, states)
         if self._trend is not None:
-            q += self._trend(self._unweighted(X, states))
-        if lower_bound and self._support is not None:
-            q = np.where(self._support(self._unweighted(X, states)), q, -np.inf)
+            q += self._trend(all_features)
+        if support is not None:
+            q = np.where(support(all_features), q, -np.inf)
         return q, self._keys(states, Z)
 
     def _recall(self, X: ArrayLike, states: Array) -> Recalled:
@@ -234,9 +235,7 @@ class KernelPolicy(MetricPolicy, ExplainedPolicy):
 def _warn_if_wild(q: Array, actions: Array, rows: Array | None) -> None:
     """Warn if one of many rewards scatters more than all the others together."""
     means = np.bincount(actions, q) / np.bincount(actions)
-    residuals = np.abs(q - means[actions])
-    wildest = residuals.argmax()
-    if len(q) >= 30 and 2 * residuals[wildest] ** 2 > residuals @ residuals:
+    if (wildest := find_wild(q - means[actions])) is not None:
         row = wildest if rows is None else rows[wildest]
         warnings.warn(
             f"The reward in row {row}, {q[wildest]:g}, holds most of the variance "

@@ -15,6 +15,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor
 from sklearn.model_selection import GridSearchCV
 
 from metricrl import KernelPolicy, QMetric
+from metricrl.regression.support import find_support
 
 LOGGED = 3000  # of the 4,802 rows; regret is measured on the rest
 SEED = 693_147
@@ -83,8 +84,23 @@ def regrets(X, y, actions, means, logged, methods, seed):
     return {name: np.mean(best - means[new, own]) for name, own in chosen.items()}
 
 
+def limits(X, actions, means, seed):
+    """The share of new rows that go untreated in the log, and what that must cost."""
+    rng = np.random.default_rng(seed)
+    log, new = np.split(rng.permutation(len(X)), [LOGGED])
+    tried = find_support(X[log], actions[log], None, rng)(X[new])
+    within = np.where(tried, means[new], -np.inf).max(axis=1)
+    return {
+        "barred": np.mean(~tried[:, 1]),
+        "barred_but_treated": np.sum(~tried[:, 1] & (actions[new] == 1)),
+        "oracle, within the log": np.mean(means[new].max(axis=1) - within),
+    }
+
+
 def trial(instance, seed):
-    return regrets(*load(instance), LOGGED, METHODS, seed)
+    X, y, actions, means = load(instance)
+    found = regrets(X, y, actions, means, LOGGED, METHODS, seed)
+    return found | limits(X, actions, means, seed)
 
 
 ACIC = Benchmark("acic", ["causallib"])

@@ -1,17 +1,17 @@
-"""FittedQ with other metrics in the place of the default, on CartPole among noise."""
+"""FittedQ with other transformers in the place of the default metric."""
 
 from functools import cached_property
 
-from control_protocol import POLE, final_return, make, train
+from control_protocol import OBSTACLES, POLE, final_return, make, train
 from recorder import Benchmark, flags
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.feature_selection import SelectFromModel
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 from metricrl import QMetric
 
-SEED, STEPS = 405_613, 20_000
+SEED = 405_613
 
 
 class Trees(ExtraTreesRegressor):
@@ -23,15 +23,16 @@ class Trees(ExtraTreesRegressor):
 
 
 TREES = Trees(30, max_features=0.3)
-METRICS = {
+SELECTORS = {
     "Eq. 2": QMetric("entropy", eta="paper", start="ranked", max_iter=20),
     "tree importance": make_pipeline(StandardScaler(), SelectFromModel(TREES)),
 }
+UNSCALED = {"unstandardised": FunctionTransformer()}
 
 
-def trial(env, kind, agent, seed):
+def trial(env, kind, steps, agent, seed):
     world = make(env, kind)
-    learner, row = train(world, agent, STEPS, seed, METRICS)
+    learner, row = train(world, agent, steps, seed, SELECTORS | UNSCALED)
     return {"final": final_return(learner.act, world, seed, 20)} | row
 
 
@@ -39,6 +40,9 @@ VARIANTS = Benchmark("control_variants")
 
 if __name__ == "__main__":
     args = flags(__doc__, trials=5)
-    grid = {"env": [POLE], "kind": ["noise"], "agent": list(METRICS)}
+    grids = [
+        {"env": [POLE], "kind": ["noise"], "steps": [10_000], "agent": [*SELECTORS]},
+        {"env": [OBSTACLES], "kind": ["none"], "steps": [6000], "agent": [*UNSCALED]},
+    ]
     options = {"trials": args.trials, "seed": SEED, "jobs": args.jobs}
-    VARIANTS.record(VARIANTS.run(trial, grid, **options))
+    VARIANTS.record(VARIANTS.run(trial, grids, **options))

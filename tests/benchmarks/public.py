@@ -22,7 +22,7 @@ texture titanic twonorm wdbc wisconsin""".split()  # noqa: SIM905
 # Rows of a log, but at most two thirds of a table. Eq. 2 is slow, so it gets the few.
 LOGGED, LOGGED_FEW, LOGGED_DIGITS = 600, 300, 2000
 CROSSED = ["Eq. 2", "Eq. 2, chosen", "alignment", "default", "no metric", "real"]
-SEED = 161_803
+SEED = 842_167
 
 
 def load(name):

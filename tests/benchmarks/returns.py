@@ -11,7 +11,7 @@ from functools import partial
 import known_logs as logs
 from recorder import Benchmark, flags
 
-SEED = 730_211
+SEED = 359_027
 EPISODES = {
     "random MDPs": logs.random_mdp,
     "CartPole": logs.cartpole,

@@ -55,6 +55,6 @@ def trial(rows, seed):
 TABLES = Benchmark("tables", ["pandas", "skrub"])
 
 if __name__ == "__main__":
-    args = flags(__doc__, trials=1)
+    args = flags(__doc__, trials=5)
     grid = {"rows": [10_000, 100_000]}
     TABLES.record(TABLES.run(trial, grid, trials=args.trials, seed=SEED, jobs=1))
