@@ -291,6 +291,12 @@ def test_search_gives_readable_snippets(page, site):
     assert page.request.get(site + icon, timeout=HANG).ok
 
 
+def test_a_search_for_an_argument_lands_on_it(page, site):
+    page.goto(f"{site}search.html?q=warm_start", wait_until="networkidle")
+    page.locator("ul.search a[href$='api.html']").click()
+    expect(page.locator("dl.field-list strong", has_text="warm_start")).to_be_in_viewport()
+
+
 def test_a_search_for_an_equation_finds_it_first(page, site):
     page.goto(f"{site}search.html?q=Eq.+2", wait_until="networkidle")
     expect(page.locator("p.search-summary")).to_contain_text("found")

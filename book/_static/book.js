@@ -75,7 +75,19 @@ function tidySnippets() {
   };
 }
 
+/** A search for an argument links to the API's top. Go on to where it is defined. */
+function findArgument() {
+  const terms = localStorage.getItem("sphinx_highlight_terms")?.split(" ") ?? [];
+  localStorage.removeItem("sphinx_highlight_terms");
+  const names = [...document.querySelectorAll("dl.field-list strong")];
+  const found = names.find((name) => terms.includes(name.textContent.toLowerCase()));
+  if (!found || location.hash) return;
+  found.classList.add("highlighted");
+  found.scrollIntoView({ block: "center", behavior: "instant" });
+}
+
 document.addEventListener("DOMContentLoaded", async () => {
+  if (!location.pathname.endsWith("search.html")) findArgument();
   if (typeof Search !== "undefined") {
     tidySnippets();
     // A heading that holds the whole query, as "Eq. 2", beats one that shares a word.
