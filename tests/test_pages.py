@@ -294,7 +294,9 @@ def test_search_gives_readable_snippets(page, site):
 def test_a_search_for_an_argument_lands_on_it(page, site):
     page.goto(f"{site}search.html?q=warm_start", wait_until="networkidle")
     page.locator("ul.search a[href$='api.html']").click()
-    expect(page.locator("dl.field-list strong", has_text="warm_start")).to_be_in_viewport()
+    expect(
+        page.locator("dl.field-list strong", has_text="warm_start")
+    ).to_be_in_viewport()
 
 
 def test_a_search_for_an_equation_finds_it_first(page, site):

@@ -55,7 +55,7 @@ class FittedQ(ExplainedPolicy):
     A time limit bootstraps; termination does not. The regression is that of
     :class:`KernelPolicy`, with a Laplace kernel and a fixed ridge and width, read as a
     Gaussian process. So each Q has a standard deviation :math:`\sigma`, and the policy
-    maximises :math:`Q - \kappa \sigma`, with :math:`\kappa` 0.3 after ``learn`` and 1
+    maximises :math:`Q - 0.3 \sigma` after ``learn``, and :math:`Q - \sigma`
     after ``fit``. ``q_values`` gives that Q. It is no forecast of the return: for one,
     use :func:`evaluate_agent` or :func:`compare_returns`. There is a warning if the log
     cannot tell the actions apart, or if Q has not settled in ``fit``.

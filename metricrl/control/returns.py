@@ -44,8 +44,8 @@ def q_targets(
     unknown. With g the gap by which a logged action's Q falls short of that action's,
 
     .. math::
-        G_t &= r_t + \gamma \big[(1 - c_{t+1})\, v_{t+1} + c_{t+1} G_{t+1}\big],
-        \qquad c = \lambda \exp\big(-(g / k \sigma)^2\big), \\
+        G_t &= r_t + \gamma \big[(1 - c_t)\, v_{t+1} + c_t G_{t+1}\big], \\
+        c_t &= \lambda \exp\big(-(g_{t+1} / k \sigma_{t+1})^2\big), \\
         y_t &= G_t - \beta \gamma \min(g_t, \sigma_t).
 
     The `trace` lambda lets real rewards stand in for Q. It is cut where the log's next

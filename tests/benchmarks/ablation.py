@@ -17,12 +17,13 @@ from metricrl.control.returns import q_targets
 SEED = 733_019
 STEPS = {"CartPole-v1": 3000, "MountainCar-v0": 6000, "CliffWalking-v1": 4000}
 #: Each stage switches on one more use, in this order.
-USES = ["none", "lower bound", "optimism", "trace", "advantage"]
+USES = ["none", "lower bound", "optimism", "constant trace", "cutting it", "advantage"]
 
 
 def trial(env, up_to, seed):
     on = USES[: USES.index(up_to) + 1]
-    options = {} if "trace" in on else {"trace": 0.0}
+    options = {} if "constant trace" in on else {"trace": 0.0}
+    options |= {} if "cutting it" in on else {"fade": 1e12}
     options |= {} if "advantage" in on else {"advantage": 0.0}
     # Not quite 0, since the sign of its bonus tells the agent which Q explores.
     optimism = plan.OPTIMISM if "optimism" in on else 1e-12

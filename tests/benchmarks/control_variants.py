@@ -1,4 +1,4 @@
-"""FittedQ with other transformers in the place of the default metric."""
+"""FittedQ with other transformers as its metric, and on more seeds of MiniGrid."""
 
 from functools import cached_property
 
@@ -27,22 +27,21 @@ SELECTORS = {
     "Eq. 2": QMetric("entropy", eta="paper", start="ranked", max_iter=20),
     "tree importance": make_pipeline(StandardScaler(), SelectFromModel(TREES)),
 }
-UNSCALED = {"unstandardised": FunctionTransformer()}
+OTHERS = {"Q metric": QMetric(), "unstandardised": FunctionTransformer()}
 
 
 def trial(env, kind, steps, agent, seed):
     world = make(env, kind)
-    learner, row = train(world, agent, steps, seed, SELECTORS | UNSCALED)
+    learner, row = train(world, agent, steps, seed, SELECTORS | OTHERS)
     return {"final": final_return(learner.act, world, seed, 20)} | row
 
 
 VARIANTS = Benchmark("control_variants")
 
 if __name__ == "__main__":
-    args = flags(__doc__, trials=5)
-    grids = [
-        {"env": [POLE], "kind": ["noise"], "steps": [10_000], "agent": [*SELECTORS]},
-        {"env": [OBSTACLES], "kind": ["none"], "steps": [6000], "agent": [*UNSCALED]},
-    ]
-    options = {"trials": args.trials, "seed": SEED, "jobs": args.jobs}
-    VARIANTS.record(VARIANTS.run(trial, grids, **options))
+    options = {"seed": SEED, "jobs": flags(__doc__).jobs}
+    pole = {"env": [POLE], "kind": ["noise"], "steps": [10_000], "agent": [*SELECTORS]}
+    room = {"env": [OBSTACLES], "kind": ["none"], "steps": [6000], "agent": [*OTHERS]}
+    rows = VARIANTS.run(trial, pole, trials=5, **options)
+    rows += VARIANTS.run(trial, room, trials=20, **options)
+    VARIANTS.record(rows)
