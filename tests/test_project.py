@@ -37,8 +37,9 @@ def test_the_readme_repeats_the_recorded_figures():
         runs = control[(control.env == env) & (control.steps <= 50_000)]
         figures += [f"{mean:.0f}" for mean in runs.groupby("agent").final.mean()]
     grid = control[control.env.str.startswith("MiniGrid")].groupby("agent").final.mean()
+    more = read_record("control_variants")[0].query("agent == 'Q metric'").final
     regret = read_record("acic")[0][["kernel, QMetric", "kernel, no metric"]].mean()
-    figures += [f"{mean:.2f}" for mean in (*grid, *regret)]
+    figures += [f"{mean:.2f}" for mean in (more.mean(), grid["no metric"], *regret)]
     assert sorted(re.findall(r"\*\*(-?[\d.]+%?)\*\*", README)) == sorted(figures)
 
 

@@ -16,7 +16,7 @@ def describe(path: Path, pages: dict[str, str]) -> str:
     facts = {
         "Used in": "; ".join(users),
         "Command": f"`{about['command']}`",
-        "Commit": f"`{about['commit']}`. {about.get('note', '')}",
+        "Commit": f"`{about['commit']}`",
         "Run on": f"{about['hardware']}; {versions}",
     }
     lines = [f"- **{label}:** {fact}" for label, fact in facts.items() if fact]
