@@ -137,8 +137,9 @@ class KernelPolicy(MetricPolicy, ExplainedPolicy):
         log = self._log(self._earned)
         whole = log._replace(Z=all_features)
         rows = whole.originals()
-        whole = whole.take(rows).held_together()
-        log = log.take(rows)._replace(groups=whole.groups)
+        if len(rows) < len(log.Z):  # or a large log is copied in vain
+            whole, log = whole.take(rows), log.take(rows)
+        log = log._replace(groups=whole.held_together().groups)
         weights = getattr(last_step(self.metric_), "feature_importances_", np.ones(1))
         return find_trend(
             whole.Z,
