@@ -19,7 +19,7 @@ from metricrl.__main__ import main
 from metricrl.plots import plot_figure2
 
 HERE = Path(__file__).parent / "released"
-RELEASES = ["0a490a8", "860e852", "7557d5d", "a41ff19"]
+RELEASES = ["0a490a8", "860e852", "7557d5d", "a41ff19", "adfede8"]
 KEPT = {
     release: pickle.loads(
         gzip.decompress((HERE / release / "objects.pickle.gz").read_bytes())
@@ -30,6 +30,7 @@ ESTIMATORS, ENVIRONMENTS = (
     {f"{r}: {name}": kept for r in RELEASES for name, kept in KEPT[r][kind].items()}
     for kind in ("estimators", "environments")
 )
+GOING_ON = "value", "kernel, no metric", "kernel, mask"
 NAMES = json.loads((HERE / "names.json").read_text())  # those on the API page
 
 
@@ -55,7 +56,7 @@ def test_a_pickled_estimator_opens_whole_and_gives_the_same_outputs(name):
     "name",
     [
         *(f"{r}: {name}" for r in RELEASES for name in ("policy", "least squares")),
-        *(name for name in ESTIMATORS if name.endswith(("value", "kernel, no metric"))),
+        *(name for name in ESTIMATORS if name.endswith(GOING_ON)),
     ],
 )
 def test_a_pickled_policy_goes_on_learning(name):
@@ -74,6 +75,10 @@ def test_a_pickled_agent_gives_its_log_and_warm_starts(name):
     games = {"table": "FrozenLake-v1", "frames": "metricrl/GloveCatch-v0"}
     env = gymnasium.make(games.get(name.split(", ")[-1], "CartPole-v1"))
     steps, rounds = agent.n_steps_, len(agent.history_)
+    if "from_log" in name:
+        with pytest.raises(ValueError, match="encodes a table"):
+            agent.set_params(warm_start=True).learn(env, 100)
+        return
     agent.set_params(warm_start=True).learn(env, 100)
     assert agent.n_steps_ == steps + 100 and len(agent.history_) > rounds
     assert np.array_equal(agent.get_log()["states"][:steps], kept["log"]["states"])
@@ -98,6 +103,14 @@ def test_a_pickled_comparison_opens(release):
     comparison = pickle.loads(KEPT[release]["results"])[1]
     assert comparison["ours"].value.low < comparison["ours"].value.high
     assert "always" in str(comparison)
+
+
+@pytest.mark.parametrize("name", KEPT["adfede8"]["reports"])
+def test_a_pickled_report_opens_and_prints_as_it_did(name):
+    pickled, printed = KEPT["adfede8"]["reports"][name]
+    report = pickle.loads(pickled)
+    assert str(report) == printed
+    assert len(report.policy.predict(report.states)) == len(report.states)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -157,7 +170,7 @@ def test_a_pickled_policy_gives_the_explanation_that_it_gave(name):
             assert np.allclose(now.nearest[action], rows)
 
 
-@pytest.mark.parametrize("release", [RELEASES[0], RELEASES[-1]])
+@pytest.mark.parametrize("release", [RELEASES[0], RELEASES[-2]])
 def test_what_opens_old_pickles_loads_only_when_one_is_opened(release):
     program = """
 import gzip, pickle, sys

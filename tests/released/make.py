@@ -1,7 +1,7 @@
 """Write the fixtures that pin a release. Run it with that release on the path.
 
-git worktree add ../released a41ff19
-PYTHONPATH=../released python tests/released/make.py a41ff19
+git worktree add ../released adfede8
+PYTHONPATH=../released python tests/released/make.py adfede8
 
 An earlier release's fixtures were written by this script as it stood in the next.
 """
@@ -36,6 +36,7 @@ from metricrl import (
     NeighborPolicy,
     QMetric,
     compare_policies,
+    from_log,
 )
 from metricrl.__main__ import main
 from metricrl.experiment.baselines import RegressionPolicy
@@ -45,6 +46,62 @@ from metricrl.stats import interval
 
 HERE = Path(__file__).parent / sys.argv[1]
 BOOK = Path(metricrl.__file__).parents[1] / "book"
+
+
+def offers(n, rng):
+    """A table with every kind of column. The offer pays on local evenings."""
+    moments = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.random(n) * 90, "D")
+    offsets = rng.choice(["+02:00", "-05:00"], n)
+    words = np.array(["late", "parcel", "refund", "thanks", "broken", "again"])
+    table = {
+        "when": moments.strftime("%Y-%m-%dT%H:%M:%S") + offsets,
+        "day": moments.strftime("%d/%m/%Y"),
+        "opens": rng.choice(["08:00", "09:30", "14:15"], n),
+        "size": np.where(rng.random(n) < 0.1, np.nan, rng.normal(size=n)),
+        "plan": rng.choice(["Gold", "gold", "basic", ""], n),
+        "member": rng.random(n) < 0.5,
+        "note": [" ".join(rng.choice(words, 4)) for _ in range(n)],
+    }
+    return pd.DataFrame(table), np.asarray(moments.hour >= 12)
+
+
+def reports():
+    """Yield what from_log makes of single decisions and of episodes, and new states."""
+    rng = np.random.default_rng(0)
+    (states, evening), (fresh, _) = offers(200, rng), offers(10, rng)
+    offered = rng.random(200) < 0.5
+    effect = np.where(evening, 1, -1) + (states.plan == "basic") + states.member
+    log = states.assign(action=np.where(offered, "offer", "none"))
+    log["reward"] = offered * effect + states["size"].fillna(0)
+    fresh = fresh.to_dict("list")
+    yield "decisions", from_log(log, random_state=0), fresh
+    log["episode"] = np.arange(200) // 5
+    log = log.drop(columns="note")
+    fresh = {name: cells for name, cells in fresh.items() if name != "note"}
+    yield "episodes", from_log(log, random_state=0), fresh
+
+
+def masked_and_trending():
+    """Yield policies that have a linear trend, and a mask on their actions."""
+    rng = np.random.default_rng(0)
+    X, fresh = rng.normal(size=(300, 12)), rng.normal(size=(10, 12))
+    actions = rng.integers(2, size=300)
+    for prices in (X, fresh):
+        prices[:, 1] = prices[:, 0] + prices[:, 1] / 20
+    q = 2 * X[:, 2] + np.sign(X[:, 1] - X[:, 0]) * (2 * actions - 1)
+    policy = KernelPolicy(QMetric(), random_state=0).fit(X, q, actions=actions)
+    assert policy.trend_ is not None
+    yield "kernel, trend", policy, fresh
+
+    X, fresh = X[:, :4], fresh[:, :4]
+    actions = actions * (X[:, 2] < 0)
+    policy = KernelPolicy(QMetric(), random_state=0).fit(X, actions, actions=actions)
+    log = {"actions": actions, "rewards": actions, "next_states": X[::-1]}
+    agent = FittedQ(QMetric(), gamma=0.8, random_state=0)
+    agent.fit(X, **log, terminated=X[:, 3] > 0.5)
+    for name, each in {"kernel, mask": policy, "agent, mask": agent}.items():
+        assert (each.predict(fresh) != each.q_values(fresh).argmax(axis=1)).any()
+        yield name, each, fresh
 
 
 def estimators():
@@ -105,6 +162,7 @@ def estimators():
     agent = FittedQ(make_pipeline(Landmarks(), QMetric()), gamma=0.9, random_state=0)
     agent.learn(gymnasium.make("metricrl/GloveCatch-v0"), 200)
     yield "agent, frames", agent, agent.get_log()["states"][::20]
+    yield from masked_and_trending()
     yield "given weights", QMetric().fit_weights(X, [1, 0, 2, 0]), fresh
     task = jumping_task("wide", 0)
     yield "landmarks", Landmarks(random_state=0).fit(task.X), task.X_test[:3]
@@ -140,7 +198,10 @@ def explained(estimator, states):
 def objects():
     """Return each pickle's bytes, with what the object inside gave."""
     kept = {"estimators": {}, "environments": {}}
-    for name, estimator, states in estimators():
+    tables = list(reports())
+    kept["reports"] = {name: (pickle.dumps(r), str(r)) for name, r, _ in tables}
+    learned = [(f"from_log, {name}", r.policy, fresh) for name, r, fresh in tables]
+    for name, estimator, states in [*estimators(), *learned]:
         given = pd.DataFrame(states) if isinstance(states, dict) else states
         methods = [
             m for m in ("transform", "q_values", "predict") if m in dir(estimator)
