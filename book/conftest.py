@@ -1,5 +1,6 @@
 """Hand the MyST chapters to nbval, so that pytest runs them and no notebook is kept."""
 
+import sys
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -10,6 +11,9 @@ from unittest import mock
 
 import jupytext
 from nbval.plugin import IPyNbFile
+
+sys.path.append(str(Path(__file__).with_name("_ext")))
+from claims import RAISING, as_calls  # noqa: E402
 
 
 def await_success(kernel: Any, request: str, timeout: float) -> None:
@@ -39,7 +43,13 @@ class Chapter(IPyNbFile):
     def collect(self) -> list[Any]:
         """Give nbval the chapter in place of the notebook that it would read."""
         self.compare_outputs = False  # chapters store none
-        with mock.patch("nbformat.read", return_value=jupytext.read(self.path)):
+        chapter = jupytext.read(self.path)
+        code = [cell for cell in chapter.cells if cell.cell_type == "code"]
+        for cell in code:
+            with suppress(SyntaxError):  # which the kernel will report, in its cell
+                cell.source = as_calls(cell.source)
+        code[0].source = f"{RAISING}\n{code[0].source}"
+        with mock.patch("nbformat.read", return_value=chapter):
             cells = list(super().collect())
         for cell in cells:
             cell.output_timeout = 600  # nbval's 5 seconds are short on a busy machine

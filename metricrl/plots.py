@@ -4,6 +4,7 @@ from base64 import b64encode
 from collections.abc import Iterable, Sequence
 from html import escape
 from io import BytesIO
+from math import prod
 from pathlib import Path
 from string import Template
 from typing import Any
@@ -47,7 +48,7 @@ LABELS = {
 def plot_weights(
     metric: Any,
     *,
-    shape: tuple[int, int] | None = None,
+    shape: tuple[int, ...] | None = None,
     top: int = 20,
     ax: Axes | None = None,
 ) -> Axes:
@@ -57,8 +58,9 @@ def plot_weights(
     ----------
     metric : fitted QMetric or IncrementMetric, or a pipeline that ends in one
         The bars are those of :func:`metricrl.importances`.
-    shape : (height, width), optional
-        Draw the d = height * width weights as an image, row by row.
+    shape : (height, width) or (height, width, channels), optional
+        Draw the weights as an image of this shape, row by row. Those of a pixel's
+        channels are added up.
     top : int, default=20
         Otherwise, draw bars for this many of the heaviest features.
     ax : Axes, optional
@@ -68,12 +70,13 @@ def plot_weights(
     Axes
     """
     weights = final_step(metric).feature_importances_
-    if shape is not None and np.prod(shape) != len(weights):
-        raise ValueError(f"shape {shape} does not hold {len(weights)} features.")
+    if shape is not None and (len(shape) not in (2, 3) or prod(shape) != len(weights)):
+        raise ValueError(f"shape {shape} is no image of {len(weights)} features.")
     bars = list(importances(metric).items())[: check_count(top, "top")]
     ax = ax or plt.subplots()[1]
     if shape is not None:
-        image = ax.imshow(weights.reshape(shape), vmin=0, interpolation="nearest")
+        by_pixel = weights.reshape(*shape[:2], -1).sum(axis=2)
+        image = ax.imshow(by_pixel, vmin=0, interpolation="nearest")
         ax.figure.colorbar(image, ax=ax, label="importance")
         ax.set(xlabel="column", ylabel="row")
         ax.locator_params(integer=True)

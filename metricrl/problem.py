@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from math import ceil
-from typing import NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from .descent import Loss
 from .kernel import form_of, gram, weigh
 from .validation import Array
 
@@ -72,11 +73,22 @@ class Problem:
             yield Term(X=X, Z=Z, loss=float(loss), G=G * K, share=share)
 
 
-def check_derivative(problem: Problem, metric: Array) -> None:
-    """Refuse an objective whose derivative fails one central difference at `metric`.
+def check_objective(problem: Problem, metric: Array) -> None:
+    """Refuse an objective that gives no derivative at `metric`, or a wrong one.
 
-    Each weight moves the way that the gradient says is uphill, so nothing cancels.
+    The test is one central difference. Each weight moves the way that the gradient says
+    is uphill, so nothing cancels.
     """
+    first = problem.blocks[0]
+    K = problem.kernel(weigh(first.X, metric))
+    returned: Any = problem.objective(K, first.target)
+    pair = isinstance(returned, tuple | list) and len(returned) == 2
+    loss, by_K = returned if pair else (0.0, None)
+    if by_K is None or np.ndim(loss) or not set(np.shape(by_K)) <= {1, len(K)}:
+        raise TypeError(
+            "An objective must return a pair: the loss, which is a number, and its "
+            f"derivative by each entry of K, which is an array of shape {K.shape}."
+        )
     loss, gradient = problem.evaluate(metric)
     step = 1e-4 * np.copysign(metric, gradient)
     claimed = np.vdot(gradient, step)
@@ -87,6 +99,22 @@ def check_derivative(problem: Problem, metric: Array) -> None:
             f"the loss by {claimed:.3g}, but the change is {found:.3g}. Return the "
             "loss and its derivative by each entry of K; check the sign first."
         )
+
+
+def unit_free(problem: Problem, start: Array) -> Loss:
+    """Return the loss in units of its own slope at `start`, and counted from there.
+
+    So a descent's tolerances mean the same for any multiple of an objective, and the
+    history still gets the loss itself.
+    """
+    origin, slope = problem.evaluate(start)
+    unit = np.abs(slope * start).sum() or 1.0
+
+    def scaled(metric: Array) -> tuple[float, Array, dict[str, float]]:
+        loss, gradient = problem.evaluate(metric)
+        return (loss - origin) / unit, gradient / unit, {"loss": loss}
+
+    return scaled
 
 
 def with_q_kernel(objective: Objective) -> Objective:

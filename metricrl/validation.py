@@ -261,16 +261,20 @@ def check_columns(estimator: Any, X: Any) -> None:
 
 def check_new_states(estimator: Any, X: Any) -> Array:
     """Check states against those that `estimator` was fitted on."""
+    # Wrong names explain more than the NaNs that they cause, so they go first.
+    if column_names(X):
+        check_columns(estimator, X)
+        return check_states(X)
     # A control loop comes here once a step, where scikit-learn's checks would take
     # longer than the policy. So a clean array takes a short cut.
     clean = type(X) is np.ndarray and X.dtype.kind in "fiub" and np.isfinite(X).all()
-    named = hasattr(estimator, "feature_names_in_")
-    width = getattr(estimator, "n_features_in_", 0)
-    if clean and not named and X.size and X.shape[1:] == (width,):
-        return X.astype(np.float64, copy=False)
-    # Wrong names explain more than the NaNs that they cause, so they go first.
-    check_columns(estimator, X if column_names(X) else check_states(X))
-    return check_states(X)
+    usable = clean and X.size and X.ndim == 2
+    states = X.astype(np.float64, copy=False) if usable else check_states(X)
+    # Names that came from an environment, and not from a table, need not be given.
+    from_table = getattr(estimator, "_columns", True)
+    if from_table or states.shape[1] != getattr(estimator, "n_features_in_", 0):
+        check_columns(estimator, states)
+    return states
 
 
 @contextmanager

@@ -1,24 +1,28 @@
 """A chapter that goes wrong fails as a test."""
 
+import ast
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import jupytext
+import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
+BOOK = Path(__file__).parents[1] / "book"
 CELLS = [
     "x = 1",
     "assert x == 2, 'a false claim'",
     "%%no_such_magic\nassert False",
-    "assert x == 1",
+    "assert x == 1, 'a true one'",
     "import os; os._exit(1)",
 ]
 
 
 def run_chapter(tmp_path, cells, *options):
-    shutil.copy(Path(__file__).parents[1] / "book" / "conftest.py", tmp_path)
+    shutil.copy(BOOK / "conftest.py", tmp_path)
+    shutil.copytree(BOOK / "_ext", tmp_path / "_ext")
     chapter = new_notebook(cells=list(map(new_code_cell, cells)))
     jupytext.write(chapter, tmp_path / "chapter.md", fmt="md:myst")
     flags = ["--nbval-current-env", "--nbval-kernel-startup-timeout=600"]
@@ -29,7 +33,7 @@ def run_chapter(tmp_path, cells, *options):
 def test_a_false_claim_an_unknown_magic_and_a_dead_kernel_fail(tmp_path):
     output = run_chapter(tmp_path, CELLS)
     assert "3 failed, 2 passed" in output
-    for words in ("a false claim", "no_such_magic", "The kernel died"):
+    for words in ("no longer holds. a false claim", "no_such_magic", "The kernel died"):
         assert words in output
 
 

@@ -1,7 +1,9 @@
 """Environments and logs as users hold them."""
 
+import pickle
 import re
 import tracemalloc
+import warnings
 from types import SimpleNamespace
 
 import gymnasium
@@ -28,7 +30,9 @@ from metricrl import (
     QMetric,
     evaluate_agent,
     importances,
+    importances,
 )
+from metricrl.control.spaces import feature_names
 from metricrl.plots import plot_weights
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -282,6 +286,66 @@ def test_ctrl_c_spares_an_earlier_fit():
     with pytest.warns(UserWarning, match="earlier fit is kept"):
         trained.learn(Slider(3), 400)
     assert len(trained.get_log()["states"]) == 400 and centres(trained)
+
+
+def test_ctrl_c_before_a_new_step_leaves_a_warm_start_as_it_was():
+    trained = agent(warm_start=True).learn(Slider(), 300)
+    before = pickle.dumps(trained)
+    with pytest.warns(UserWarning, match="after 0 steps. The earlier fit is kept"):
+        trained.learn(Slider(1), 300)
+    assert pickle.dumps(trained) == before
+    with pytest.warns(UserWarning, match="after 4 steps"):
+        assert trained.learn(Slider(5), 300).n_steps_ == 304
+
+
+@pytest.mark.parametrize(
+    "name", ["Blackjack-v1", "FrozenLake-v1", "MiniGrid-Empty-5x5-v0"]
+)
+def test_explain_takes_the_observation_that_act_takes(name):
+    env = gymnasium.make(name)
+    env = ImgObsWrapper(env) if "MiniGrid" in name else env
+    with warnings.catch_warnings(action="ignore"):  # if it meets no reward
+        learned = agent().learn(env, 200)
+    seen, _ = env.reset(seed=0)
+    said = learned.explain(seen)
+    assert said.action == learned.act(seen)
+    assert said == learned.explain(spaces.flatten(env.observation_space, seen))
+
+
+@pytest.mark.filterwarnings("error")
+def test_features_are_named_after_their_part_and_its_value():
+    env = gymnasium.make("Blackjack-v1")
+    learned = agent().learn(env, 300)
+    row = spaces.flatten(env.observation_space, (20, 3, 1))
+    names = learned.metric_.get_feature_names_out()
+    assert list(names[row > 0]) == ["x[0]=20", "x[1]=3", "x[2]=1"]
+    assert set(importances(learned.metric_)) == set(names)
+    assert learned.metric_.transform([row]).shape == (1, 45)  # which needs no names
+
+    parts = {
+        "dice": spaces.MultiDiscrete([2, 2], start=[1, 1]),
+        "goal": env.action_space,
+    }
+    nested = spaces.Dict(a=spaces.Dict(parts), b=spaces.Box(0, 1, (1, 2)))
+    seen = {"a": {"dice": np.array([2, 1]), "goal": 0}, "b": np.array([[0, 1]])}
+    names = np.array(feature_names(SimpleNamespace(observation_space=nested)))
+    lit = names[spaces.flatten(nested, seen) > 0]
+    assert list(lit) == ["a.dice[0]=2", "a.dice[1]=1", "a.goal=0", "b[0, 1]"]
+
+
+def test_the_advice_for_a_model_of_stable_baselines_works():
+    def predict(observation, deterministic=False):  # as theirs answers
+        return np.array(2 if observation in (0, 1, 14) else 1), None
+
+    model, lake = (
+        SimpleNamespace(predict=predict),
+        gymnasium.make("FrozenLake-v1", is_slippery=False),
+    )
+    with pytest.raises(TypeError) as error:
+        evaluate_agent(model, lake)
+    advice = re.search(r"Baselines3, pass types\.(.*?\))\. For", str(error.value))[1]
+    pasted = eval(advice, {"SimpleNamespace": SimpleNamespace, "model": model})
+    assert evaluate_agent(pasted, lake).mean == 1
 
 
 def test_the_final_metric_drops_noise_so_it_may_shift():

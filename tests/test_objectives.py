@@ -7,10 +7,11 @@ from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.preprocessing import KernelCenterer
 
-from metricrl import joint_entropy, objectives, product_kernel
+from metricrl import QMetric, joint_entropy, objectives, product_kernel
+from metricrl.experiment.tasks import game_task
 from metricrl.kernel import gram, neighbor_gram
 from metricrl.optimizer import entropy_problems
-from metricrl.problem import Block, Problem, check_derivative, with_q_kernel
+from metricrl.problem import Block, Problem, check_objective, with_q_kernel
 
 rng = np.random.default_rng(0)
 X, q = rng.normal(size=(15, 4)), rng.normal(size=(15, 1))
@@ -69,6 +70,36 @@ def test_one_finite_difference_tells_a_wrong_derivative(log, objective, factor):
         return loss, factor * derivative
 
     blocks, weights = [Block(log[0], gram(log[1][:, None]), 1)], np.ones(6)
-    check_derivative(Problem(blocks, objective), weights)
+    check_objective(Problem(blocks, objective), weights)
     with pytest.raises(ValueError, match="derivative is wrong"):
-        check_derivative(Problem(blocks, wrong), weights)
+        check_objective(Problem(blocks, wrong), weights)
+
+
+@pytest.mark.parametrize(
+    ("factor", "offset"), [(1e-8, 0), (1e-4, 0), (1e4, 0), (1, 1e3)]
+)
+def test_the_units_of_an_objective_do_not_change_the_metric(factor, offset):
+    def rescaled(K, L):
+        loss, derivative = objectives.alignment(K, L)
+        return factor * loss + offset, factor * derivative
+
+    X, y, actions = game_task(25, seed=0)[:3]
+    usual = QMetric("alignment").fit(X, y, actions=actions)
+    own = QMetric(rescaled).fit(X, y, actions=actions)
+    assert np.allclose(own.feature_importances_, usual.feature_importances_, atol=0.01)
+    loss = (own.history_[-1]["loss"] - offset) / factor
+    assert loss == pytest.approx(usual.history_[-1]["loss"], abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    "objective",
+    [
+        lambda K, L: -np.vdot(K, L),
+        lambda K, L: (-np.vdot(K, L), None),
+        lambda K, L: (-L, -np.vdot(K, L)),
+        lambda K, L: (-np.vdot(K, L), -L[:2]),
+    ],
+)
+def test_an_objective_without_its_derivative_is_told_what_to_return(log, objective):
+    with pytest.raises(TypeError, match="return a pair: the loss.*derivative"):
+        QMetric(objective).fit(*log[:2], actions=log[2])

@@ -87,3 +87,11 @@ def test_a_pipeline_is_drawn_under_the_callers_names(log):
     assert [label.get_text() for label in ax.get_yticklabels()] == ["a_side", "a"]
     with pytest.raises(TypeError, match="metric_"):
         plots.plot_weights(policy)
+
+
+def test_the_channels_of_an_image_are_added_up():
+    weights = np.arange(24.0)
+    metric = QMetric().fit_weights(np.random.default_rng(0).random((9, 24)), weights)
+    (image,) = plots.plot_weights(metric, shape=(2, 4, 3)).images
+    assert np.allclose(image.get_array(), weights.reshape(2, 4, 3).sum(2) / 276)
+    assert image.get_clim() == (0, image.get_array().max())

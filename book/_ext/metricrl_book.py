@@ -9,6 +9,7 @@ from typing import Any
 
 import nbformat
 import sphinx.builders
+from claims import FAILED
 from docutils import nodes
 from joblib import cpu_count
 from myst_nb.ext.eval import EvalRoleAny
@@ -191,7 +192,10 @@ def keep_kernels_off_tcp() -> None:
 
 def show_failure(execute_reply: dict[str, Any], **_: Any) -> None:
     """Print a cell's traceback. A parallel build passes on only the chapter's name."""
-    print(*execute_reply["content"]["traceback"], sep="\n", file=sys.stderr)
+    error = execute_reply["content"]
+    print(*error["traceback"], sep="\n", file=sys.stderr)
+    if error["ename"] == "AssertionError":
+        print(FAILED, error["evalue"], file=sys.stderr)
 
 
 def run_chapters_in_parallel(app: Any) -> None:

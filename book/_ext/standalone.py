@@ -9,6 +9,7 @@ from textwrap import dedent
 from typing import Any
 
 import nbformat
+from claims import REPORTING, as_calls
 from nbformat.v4 import new_code_cell, new_markdown_cell
 from pybtex.richtext import Text
 from sphinx.directives.code import LiteralIncludeReader
@@ -28,7 +29,11 @@ EXTRAS = {
 
 SETUP = """\
 *This is a chapter of the metricrl book. To run it, install the package from a clone \
-of {repository} with `pip install ".[{extras}]"`. It then runs in any folder.*"""
+of {repository} with `pip install ".[{extras}]"`. It then runs in any folder.*
+
+*Change whatever you like. The numbers in the text are from the book's own run, and \
+the cells print yours. Each `claim` checks a sentence of the text. If your change \
+makes one false, it says so, and the run goes on.*"""
 
 RECORDS = """\
 # The rows of the long benchmarks that this chapter reads.
@@ -189,7 +194,7 @@ def standalone(app: Any, page: str, chapter: Any) -> Any:
         if solution:
             cells.append(new_markdown_cell("*The folded cell checks the solution.*"))
         folded = {"source_hidden": solution, "outputs_hidden": solution}
-        cells.append(new_code_cell(cell.source, metadata={"jupyter": folded}))
+        cells.append(new_code_cell(as_calls(cell.source), metadata={"jupyter": folded}))
         outputs = list(map(still, cell.outputs))
         cells[-1].update(outputs=outputs, execution_count=cell.execution_count)
         if caption := options.get("figure", {}).get("caption"):
@@ -201,4 +206,5 @@ def standalone(app: Any, page: str, chapter: Any) -> Any:
     setup = new_markdown_cell(SETUP.format(extras=",".join(extras), repository=home))
     records = embedded_records(code, Path(app.srcdir, "book", "records"))
     metadata = {key: chapter.metadata[key] for key in ("kernelspec", "language_info")}
-    return nbformat.v4.new_notebook(cells=[setup, *records, *cells], metadata=metadata)
+    cells = [setup, *records, new_code_cell(REPORTING), *cells]
+    return nbformat.v4.new_notebook(cells=cells, metadata=metadata)

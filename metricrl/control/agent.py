@@ -1,6 +1,7 @@
 """FittedQ: learn the metric and the Q-values together."""
 
 import warnings
+from contextlib import suppress
 from copy import copy
 from numbers import Real
 from typing import Any, Self
@@ -94,8 +95,10 @@ class FittedQ(ExplainedPolicy):
     ----------
     metric_ : transformer or None
         A fitted clone of `metric`: the one that the policy uses. A :class:`QMetric` has
-        the names of a table's columns, or an environment's ``feature_names``. For
-        images it is a pipeline that begins with the fitted landmarks, and takes frames.
+        the names of a table's columns, or an environment's ``feature_names``. Failing
+        those, it names the parts of an observation that is no plain array: "x[0]=14" is
+        1 when part 0 has the value 14. For images it is a pipeline that begins with the
+        fitted landmarks, and takes frames.
     actions_ : ndarray of shape (n_actions,)
         The labels of the actions.
     learning_curve_ : list of dict
@@ -147,13 +150,14 @@ class FittedQ(ExplainedPolicy):
         is short or the frames are large. Those steps count, and are in the log.
 
         Ctrl-C stops early with a warning, and any other exception passes on. Either
-        way, an unfitted or warm-started agent keeps what it has learned, and any other
-        keeps its earlier fit.
+        way, an unfitted or warm-started agent keeps what its new steps have taught it.
+        Any other keeps its earlier fit, and so does one that took no step.
 
         Parameters
         ----------
         env : gymnasium.Env
             With ``Discrete`` actions, and any observations that Gymnasium can flatten.
+            A ``Discrete`` part becomes one feature for each of its values (one-hot).
             Its episodes need not end. Without a ``TimeLimit`` they are cut at a
             fortieth of the steps, a length that doubles while nothing happens.
         total_steps : int
@@ -171,11 +175,11 @@ class FittedQ(ExplainedPolicy):
         try:
             run.play(plan, self.verbose)
         except BaseException as error:
-            steps = len(run.explorer.log)
-            keeps_earlier_fit = fitted and not earlier
+            steps = len(run.explorer.log) - (self.n_steps_ if earlier else 0)
+            keeps_earlier_fit = fitted and not (earlier and steps)
             if steps and not keeps_earlier_fit:
                 self._keep_run(run, plan, seed)
-            if not (isinstance(error, KeyboardInterrupt) and steps):
+            if not (isinstance(error, KeyboardInterrupt) and (steps or fitted)):
                 raise
             kept = " The earlier fit is kept." if keeps_earlier_fit else ""
             warnings.warn(f"Interrupted after {steps} steps.{kept}", stacklevel=2)
@@ -270,9 +274,9 @@ class FittedQ(ExplainedPolicy):
                 "play in gymnasium.wrappers.FlattenObservation(env)."
             )
         unnamed = self
-        if hasattr(self, "feature_names_in_"):  # an observation has no column names
+        if getattr(self, "_columns", []):  # an observation has no column names
             unnamed = copy(self)
-            del unnamed.feature_names_in_
+            unnamed._columns = []
         return unnamed.predict(row[None])[0]
 
     def begin_episode(self) -> None:
@@ -393,6 +397,18 @@ class FittedQ(ExplainedPolicy):
                 ConvergenceWarning,
                 stacklevel=3,
             )
+
+    def _as_table(self, x: Any) -> Any:
+        """Return one state as a table. It may be an observation, as `act` takes."""
+        space, d = self._space, getattr(self, "n_features_in_", 0)
+        if space is not None and not isinstance(space, gymnasium.spaces.Box):
+            with suppress(TypeError, ValueError, LookupError):  # or it is flat already
+                return flatten(space, x)[None]
+        elif isinstance(x, np.ndarray) and x.ndim > 1 and x.size == d:
+            return x.reshape(1, d)
+        elif self._landmarks and np.shape(x)[:2] == self._landmarks.image_shape_[:2]:
+            return self._landmarks.transform(np.asarray(x)[None])
+        return super()._as_table(x)
 
     def _states(self, X: ArrayLike, fitting: bool = False) -> Array:
         """Check states, which may be a stack of the images that `act` takes."""

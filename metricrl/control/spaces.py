@@ -10,10 +10,11 @@ from gymnasium import spaces, wrappers
 from ..stats import Estimate, interval
 from ..validation import Array, Seed, check_count, draw_seed
 
-#: Wrappers that are known to pass each observation on as it is.
+#: Wrappers that are known to leave a flattened observation as it is.
 KEEP_OBSERVATIONS = (
     gymnasium.ActionWrapper,
     gymnasium.RewardWrapper,
+    wrappers.FlattenObservation,
     wrappers.OrderEnforcing,
     wrappers.PassiveEnvChecker,
     wrappers.RecordEpisodeStatistics,
@@ -80,13 +81,38 @@ def check_key_order(keys: list[str], space: spaces.Space) -> None:
 
 
 def feature_names(env: gymnasium.Env) -> list[str]:
-    """Return an environment's ``feature_names``, unless a wrapper may move them."""
+    """Name the entries of a flattened observation, or return [] for a plain array.
+
+    An environment's own ``feature_names`` come first, unless a wrapper may move them.
+    """
     while not hasattr(env, "feature_names") and isinstance(env, KEEP_OBSERVATIONS):
         env = env.env
     names = getattr(env, "feature_names", None)
-    if isinstance(names, str) or not isinstance(names, Collection):
-        return []
-    return [str(name) for name in names]
+    if isinstance(names, Collection) and not isinstance(names, str):
+        return [str(name) for name in names]
+    space = env.observation_space
+    return [] if isinstance(space, spaces.Box) else _entries(space, "")
+
+
+def _entries(space: spaces.Space, part: str) -> list[str]:
+    """Name what a `part` of an observation flattens to, as "x[0]=14" or "goal[1]"."""
+    name = part or "x"
+    if isinstance(space, spaces.Discrete):  # which is one-hot
+        return [f"{name}={space.start + value}" for value in range(space.n)]
+    if isinstance(space, spaces.Dict):
+        parts = [(each, f"{part}.{key}".lstrip(".")) for key, each in space.items()]
+    elif isinstance(space, spaces.Tuple):
+        parts = [(each, f"{name}[{i}]") for i, each in enumerate(space)]
+    elif isinstance(space, spaces.MultiDiscrete):
+        choices = zip(space.nvec.flat, space.start.flat, strict=True)
+        parts = [
+            (spaces.Discrete(n, start=first), f"{name}[{i}]")
+            for i, (n, first) in enumerate(choices)
+        ]
+    else:
+        shape = space.shape or (spaces.flatdim(space),)
+        return [f"{name}{list(index)}" for index in np.ndindex(shape)]
+    return [entry for each, label in parts for entry in _entries(each, label)]
 
 
 def flatten(space: spaces.Space, observation: Any) -> Array:
@@ -166,7 +192,9 @@ def evaluate_agent(
     if not hasattr(agent, "act"):
         raise TypeError(
             f"agent needs a method act(observation), which {type(agent).__name__} "
-            "lacks. For a policy, pass "
+            "lacks. For a model of Stable-Baselines3, pass types.SimpleNamespace("
+            "act=lambda x: model.predict(x, deterministic=True)[0][()]). For a policy "
+            "that predicts rows, pass "
             "types.SimpleNamespace(act=lambda x: policy.predict([x])[0])."
         )
     check_one_env(env)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .. import objectives
-from ..descent import Loss, Optimizer
+from ..descent import Optimizer
 from ..kernel import prune, scale_distances
 from ..optimizer import (
     HEADROOM,
@@ -25,8 +25,9 @@ from ..problem import (
     Block,
     Objective,
     Problem,
-    check_derivative,
+    check_objective,
     gram_blocks,
+    unit_free,
     with_q_kernel,
 )
 from ..regression.log import Log
@@ -198,7 +199,8 @@ class Matching:
         else:
             eq3 = partial(lagrangian, joint=joint, marginal=marginal, eta=eta)
             loss = partial(eq3, multiplier=self.multiplier)
-            metric = self._minimise(loss, start, optimizer)
+            metric = prune(optimizer.descend(loss, start, log=self.log_weights))
+            optimizer.note("final", loss(metric)[0], metric)
         return Reached(metric, wanted, eta)
 
     def _unconstrained(
@@ -207,7 +209,7 @@ class Matching:
         """Minimise any other objective."""
         if callable(self.objective):
             problem = Problem(blocks, with_q_kernel(self.objective))
-            check_derivative(problem, start)
+            check_objective(problem, start)
         else:
             objective = getattr(objectives, self.objective)
             problem = Problem(blocks, with_q_kernel(objective))
@@ -216,9 +218,7 @@ class Matching:
             # mend that would take steps so long that they lose its directions.
             factors = np.logspace(-3, 1, 9)
             start = min((scale_distances(start, f) for f in factors), key=problem.loss)
-        return self._minimise(problem.evaluate, start, optimizer)
-
-    def _minimise(self, loss: Loss, start: Array, optimizer: Optimizer) -> Array:
+        loss = unit_free(problem, start)
         metric = prune(optimizer.descend(loss, start, log=self.log_weights))
-        optimizer.note("final", loss(metric)[0], metric)
+        optimizer.note("final", problem.loss(metric), metric)
         return metric

@@ -46,7 +46,8 @@ class QMetric(LearnedMetric):
         and is judged alike. "entropy" is the paper's Eq. 2:
         minimise :math:`S_\alpha(K \circ L)` subject to :math:`S_\alpha(K) = \eta`,
         both averaged over actions. "gap" and "alignment" compare K with L and need no
-        constraint. So may a function of your own, ``(K, L) -> (loss, dloss/dK)``.
+        constraint. So may a function of your own, ``(K, L) -> (loss, dloss/dK)``,
+        whose loss may be in any units.
     alpha : float, default=1.01
         The order of the entropy. For "entropy" alone.
     eta : float, list of float, "paper" or None, default=None

@@ -75,7 +75,8 @@ class ExplainedPolicy(GreedyPolicy):
         Parameters
         ----------
         x : array-like of shape (d,) or (1, d), or dict
-            A state, with the columns of the fit.
+            A state, with the columns of the fit. :class:`FittedQ` also takes an
+            observation, as ``act`` does; a frame then has none before it.
         n_neighbors : int, optional
             How many logged decisions to show for each action. The default is 3 or,
             for a :class:`NeighborPolicy`, the ones that its Q averages.
