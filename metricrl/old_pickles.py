@@ -11,13 +11,13 @@ import numpy as np
 from sklearn.utils import gen_batches
 
 from . import control, landmarks, policy
-from .control import regressors, wrappers
+from .control import regressors, replay, wrappers
 from .evaluation import comparison
 from .experiment import baselines, tasks
-from .landmarks.matching import Matches, match
+from .landmarks.locating import Matches, match
 from .metric import IncrementMetric, QMetric
 from .metric.routing import embed
-from .policy.base import range_of
+from .policy.greedy import range_of
 from .regression import model, nystrom
 from .regression.process import Posterior
 from .regression.scaling import soften
@@ -288,7 +288,7 @@ def _to_format_3(estimator: StoredEstimator, state: State) -> State:
         state = {"start": None, "multiplier": None, "log_weights": False} | state
         if "theta_" in state:
             state["decision_importances_"] = np.full(len(state["theta_"]), np.nan)
-    if isinstance(estimator, policy.base.MetricPolicy) and "_memory" in state:
+    if isinstance(estimator, policy.greedy.MetricPolicy) and "_memory" in state:
         remembered = [rows[0] for rows in state["_memory"].values()]
         state["_range"] = range_of(np.concatenate(remembered))
     if isinstance(estimator, policy.KernelPolicy) and "_q" in state:
@@ -322,6 +322,12 @@ def classes_of(module: str) -> dict[str, type]:
     last = module.rpartition(".")[2]
     if last in ("neighbors", "least_squares"):
         return _by_name(policy.NeighborPolicy, policy.LeastSquaresPolicy)
+    if last == "log":
+        return _by_name(replay.Replay, replay.Transitions)
+    if last == "encoder":
+        from .data.encoder import TableEncoder
+
+        return _by_name(TableEncoder)
     if last in ("value", "robust"):
         return _by_name(comparison.Comparison, comparison.Standing)
     if last in ("distractors", "observation", "landmark_observation"):

@@ -18,8 +18,8 @@ FORMAT = 5  # formats 1 and 2 carried no number
 #: Modules that are gone, and that old pickles name.
 OLD_MODULES = """
     _released baselines bellman distractors increments tasks metric.ridge
-    control.distractors control.landmark_observation control.learner control.observation
-    control.regression control.settings
+    control.distractors control.landmark_observation control.learner control.log
+    control.observation control.regression control.settings logs.encoder
     policy.least_squares policy.neighbors policy.robust policy.value
 """.split()  # noqa: SIM905
 

@@ -1,13 +1,11 @@
 """A chapter that goes wrong fails as a test."""
 
-import ast
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import jupytext
-import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
 BOOK = Path(__file__).parents[1] / "book"

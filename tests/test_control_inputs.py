@@ -30,7 +30,6 @@ from metricrl import (
     QMetric,
     evaluate_agent,
     importances,
-    importances,
 )
 from metricrl.control.spaces import feature_names
 from metricrl.plots import plot_weights

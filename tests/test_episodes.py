@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from metricrl import FittedQ, QMetric, compare_returns
-from metricrl.evaluation.model import return_bounds
-from metricrl.evaluation.steps import Clock
+from metricrl.data.steps import Clock
+from metricrl.evaluation.fitted_q import return_bounds
 
 sys.path.append(str(Path(__file__).parent / "benchmarks"))
 import known_logs  # noqa: E402

@@ -28,9 +28,9 @@ from metricrl import (
 )
 from metricrl.experiment.images import ball_task, best_path, jumping_task, photographs
 from metricrl.glove import BALL, GLOVE, GloveCatch, crop, paste
-from metricrl.landmarks.images import shrink
-from metricrl.landmarks.matching import distances
+from metricrl.landmarks.locating import distances
 from metricrl.landmarks.nomination import patch_codes, votes
+from metricrl.landmarks.pixels import shrink
 from metricrl.plots import plot_landmarks
 
 SEEN, UNSEEN = photographs()

@@ -8,7 +8,7 @@ from scipy.optimize import approx_fprime
 from sklearn.gaussian_process.kernels import RBF, Matern
 from sklearn.kernel_ridge import KernelRidge
 
-from metricrl.regression.evidence import action_means, find_cells, split_scatter
+from metricrl.regression.evidence import action_means, find_pairs, split_scatter
 from metricrl.regression.log import Log
 from metricrl.regression.model import regress
 from metricrl.regression.nystrom import (
@@ -24,7 +24,7 @@ from metricrl.regression.tuning import Folds
 rng = np.random.default_rng(0)
 X, y, actions = rng.normal(size=(60, 3)), rng.normal(size=60), np.arange(60) % 3
 theta, weights = np.array([1.0, 0.1, 0.0]), rng.uniform(1, 5, 60)
-cells = find_cells(np.arange(60), actions, 60, 3)
+pairs = find_pairs(np.arange(60), actions, 60, 3)
 
 
 @pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def test_both_solvers_agree_with_scikit_learn(ridge, sharing):
     F = basis(X)
     K = F * ((actions == actions[:, None]) + (sharing - 1) / 3)
     expected = KernelRidge(ridge, kernel="precomputed").fit(K, y, weights).predict(K)
-    problem = cells, weights, setting, F.__getitem__
+    problem = pairs, weights, setting, F.__getitem__
     for solve in (ExactSolver(*problem), NystromSolver(*problem, basis)):
         assert np.allclose((F @ solve(y))[range(60), actions], expected, atol=1e-4)
 
@@ -79,13 +79,13 @@ def test_the_judge_of_a_metric_is_the_policys_regression():
 def test_repeats_split_the_scatter_into_its_two_variances():
     rng, state = np.random.default_rng(0), np.arange(20_000) // 4
     y = rng.normal(0, 2, 5000)[state] + rng.normal(0, 3, 20_000)
-    scatter = split_scatter(find_cells(state, 0 * state, 5000, 1), y, np.zeros(5000))
+    scatter = split_scatter(find_pairs(state, 0 * state, 5000, 1), y, np.zeros(5000))
     assert scatter == pytest.approx((4, 9), rel=0.1)
     assert scatter.shrinkage(np.array([1, 9])) == pytest.approx([4 / 13, 0.8], abs=0.03)
 
 
 def test_where_no_state_recurs_no_cell_has_a_mean_of_its_own():
-    assert not split_scatter(cells, y, np.zeros(60)).shrinkage(cells.visits).any()
+    assert not split_scatter(pairs, y, np.zeros(60)).shrinkage(pairs.visits).any()
 
 
 def test_shrunk_means_err_less_than_raw_ones():
@@ -93,7 +93,7 @@ def test_shrunk_means_err_less_than_raw_ones():
     truth, taken = rng.normal(0, 0.3, 200), np.arange(1000) % 200
     y = truth[taken] + rng.normal(size=1000)
     shrunk = action_means(
-        find_cells(np.arange(1000), taken, 1000, 200), y, np.ones(1000)
+        find_pairs(np.arange(1000), taken, 1000, 200), y, np.ones(1000)
     )
     assert np.std(shrunk - truth) < 0.8 * np.std(np.bincount(taken, y) / 5 - truth)
 

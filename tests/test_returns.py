@@ -4,10 +4,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from metricrl import FittedQ
+from metricrl.control.bellman import q_targets, spread
 from metricrl.control.offline import transitions
-from metricrl.control.returns import q_targets, spread
-from metricrl.evaluation.fitted_q import lambda_returns, value_bounds
-from metricrl.evaluation.steps import read_steps
+from metricrl.data.returns import lambda_returns, value_bounds
+from metricrl.data.steps import read_steps
 from metricrl.regression.process import Posterior
 
 quick = settings(max_examples=25, deadline=None, derandomize=True)

@@ -12,9 +12,9 @@ from test_returns import check_log
 
 from metricrl import QMetric
 from metricrl.control.exploration import Behaviour, Explorer
-from metricrl.control.log import Replay
 from metricrl.control.online import schedule
 from metricrl.control.plan import Plan
+from metricrl.control.replay import Replay
 from metricrl.control.round import next_round
 
 

@@ -10,8 +10,8 @@ from gymnasium.vector import AutoresetMode
 from hypothesis import given
 from hypothesis import strategies as st
 
-from metricrl.evaluation.steps import read_steps
-from metricrl.evaluation.tables import take_rows
+from metricrl.data.steps import read_steps
+from metricrl.data.tables import take_rows
 
 KEYS = "states", "actions", "rewards", "next_states", "terminated", "truncated"
 

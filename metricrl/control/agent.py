@@ -13,16 +13,16 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from ..evaluation.fitted_q import returns_to_go, value_bounds
-from ..evaluation.steps import read_steps
-from ..evaluation.tables import take_rows
+from ..data.hashing import hash_rows
+from ..data.returns import returns_to_go, value_bounds
+from ..data.steps import read_steps
+from ..data.tables import take_rows
 from ..metric import QMetric
 from ..metric.base import LearnedMetric
 from ..metric.routing import Regressor, Transformer, check_metric, embed, with_weight
-from ..policy.base import range_of, warn_if_far
 from ..policy.explanation import ExplainedPolicy, Recalled
+from ..policy.greedy import range_of, warn_if_far
 from ..policy.seen import fingerprints
-from ..regression.log import hash_rows
 from ..regression.scaling import per_unit, standardize
 from ..regression.support import Support, find_support
 from ..validation import (
@@ -39,8 +39,8 @@ from ..validation import (
 from . import offline, online
 from .exploration import Outcome
 from .frames import split_metric
-from .log import Transitions
 from .plan import Plan
+from .replay import Transitions
 from .round import Round
 from .spaces import feature_names, flatten, key_order
 

@@ -7,7 +7,7 @@ import gymnasium
 import numpy as np
 
 from ..validation import Array, draw_seed
-from .log import Replay
+from .replay import Replay
 from .round import Round
 from .spaces import check_finite, flatten
 

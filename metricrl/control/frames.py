@@ -8,7 +8,7 @@ from sklearn.pipeline import make_pipeline
 
 from ..landmarks import Landmarks
 from ..metric.routing import Transformer, seeded_clone, steps_of
-from .log import Replay, Transitions
+from .replay import Replay, Transitions
 
 FRAMES = 1000  # of random play, at most, on which an agent fits its landmarks
 PIXELS = 300_000_000  # values in those frames, at most

@@ -6,21 +6,21 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.pipeline import Pipeline
 
-from ..evaluation.fitted_q import returns_to_go
-from ..evaluation.steps import Steps
-from ..evaluation.tables import take_rows
+from ..data.returns import returns_to_go
+from ..data.steps import Steps
+from ..data.tables import take_rows
 from ..landmarks import check_images
 from ..metric.base import LearnedMetric
 from ..metric.routing import Transformer, embed, fit_metric
-from ..policy.base import range_of
+from ..policy.greedy import range_of
 from ..regression.scaling import fences
 from ..regression.support import Support
 from ..validation import Array, check_states, column_names
 from .frames import see, split_metric
-from .log import Replay, Transitions
-from .metric import SAMPLE
 from .plan import Plan
+from .replay import Replay, Transitions
 from .round import Round, next_round
+from .weighing import METRIC_STEPS
 
 ROUNDS = 12
 
@@ -148,7 +148,7 @@ def without_wild_cells(states: Array) -> Array:
     An extreme in a fixed log may be a slip, or a code such as -999. It would make every
     other distance look like none.
     """
-    median, fence = fences(states[:: 1 + len(states) // SAMPLE].astype(float))
+    median, fence = fences(states[:: 1 + len(states) // METRIC_STEPS].astype(float))
     reach = np.where(fence > 0, 2 * fence, np.inf)
     low, high = np.clip(range_of(states), median - reach, median + reach)
     return states.clip(low.astype(states.dtype), high.astype(states.dtype))

@@ -12,8 +12,8 @@ from ..landmarks import check_images
 from ..validation import check_table_size, draw_seed
 from .exploration import Explorer
 from .frames import FRAMES, PIXELS, see
-from .log import Replay, Transitions
 from .plan import Plan
+from .replay import Replay, Transitions
 from .round import Round, next_round
 from .spaces import check_env, check_key_order
 from .wrappers import LandmarkObservation

@@ -6,8 +6,8 @@ from ..metric.routing import Regressor, Transformer
 from ..regression.nystrom import Setting
 from ..regression.process import Posterior
 from ..validation import Array
-from .log import Transitions
-from .returns import Targets, q_targets
+from .bellman import Targets, q_targets
+from .replay import Transitions
 
 # Targets are made from Q, so held-out targets favour a fit that follows Q's own errors,
 # and the maximum then feeds on those. That is why this setting is not tuned.

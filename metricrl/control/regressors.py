@@ -14,7 +14,7 @@ from ..metric.routing import Regressor
 from ..regression.process import Posterior, Process, ProcessQ
 from ..storage import stored
 from ..validation import Array
-from .log import Transitions
+from .replay import Transitions
 
 
 @stored("regressors")

@@ -5,17 +5,17 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..evaluation.fitted_q import value_bounds
+from ..data.returns import value_bounds
 from ..metric.routing import Transformer, embed, seeded_clone
 from ..regression.process import Posterior, Process, ProcessQ
 from ..storage import stored
 from ..threads import one_thread
 from ..validation import Array, draw_seed
-from .log import Transitions
-from .metric import is_weights, learn_metric, weights
+from .bellman import Targets, score, spread
 from .plan import OPTIMISM, SETTING, Plan
 from .regressors import PairedQ, Regressors
-from .returns import Targets, score, spread
+from .replay import Transitions
+from .weighing import is_weights, learn_metric, weights
 
 Q: TypeAlias = ProcessQ | PairedQ
 
@@ -140,7 +140,7 @@ def prepare(
         theta=theta,
         setting=SETTING,
         centres=int(ROUND_CENTRES * min(repeats, MOST_REPEATS) ** 0.5),
-        untried=high - low if plan.offline else 0,  # a fixed table keeps to its cells
+        untried=high - low if plan.offline else 0,  # a fixed table keeps to its pairs
         rng=rng,
     )
     if plan.regressor is None:

@@ -15,7 +15,7 @@ from ..stats import margin
 from ..validation import Array
 
 RIDGES = np.logspace(-1, 6, 8)
-SAMPLE = 2000  # rows on which to test whether the actions were taken at random
+TESTED_ROWS = 2000  # rows on which to test whether the actions were taken at random
 WIDEST = 300  # columns that a tree chooses among
 LABELS = 100  # of the actions; rarer ones share a column
 TREE_ROWS = 20_000  # that a tree of the forest is grown on, at most
@@ -156,7 +156,7 @@ def _polynomial_forecast(Z: Array, Y: Array, groups: Array, seed: int) -> Array:
 
     rng = np.random.default_rng(seed)
     for fit, held in folds(groups, seed):
-        few = rng.permutation(fit)[: 2 * SAMPLE]
+        few = rng.permutation(fit)[: 2 * TESTED_ROWS]
         shares = Y[few].mean(axis=0)  # which differ by fold, and so would name it
         model = RidgeCV(RIDGES).fit(terms(few), Y[few] - shares)
         forecasts[held] = model.predict(terms(held)).reshape(len(held), -1)
@@ -170,7 +170,7 @@ def two_valued(Z: Array) -> Array:
 
 def state_sways(Z: Array, logged: Array, groups: Array, seed: int) -> bool:
     """Say whether states predict held-out actions clearly better than their shares."""
-    rows = np.random.default_rng(seed).permutation(len(Z))[:SAMPLE]
+    rows = np.random.default_rng(seed).permutation(len(Z))[:TESTED_ROWS]
     logged, groups = (np.unique_inverse(v[rows])[1] for v in (logged, groups))
     if not groups.any():
         return False

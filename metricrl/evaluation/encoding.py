@@ -7,10 +7,10 @@ import numpy as np
 from scipy.stats import chi2
 from sklearn.linear_model import RidgeCV
 
+from ..data.tables import Column, read_columns
 from ..regression.scaling import fences, per_unit, soften
 from ..validation import Array
 from .crossfit import RIDGES, WIDEST, acts_as_one, folds, most_telling, two_valued
-from .tables import Column, read_columns
 
 INDICATORS = 30  # of a text column's commonest labels
 SHARES = 8  # of the commonest actions, for each level

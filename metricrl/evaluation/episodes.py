@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import validation as check
+from ..data.steps import Clock, Steps, read_steps
+from ..data.tables import read_columns, take_rows
 from ..regression.support import find_support
 from ..validation import Array, Seed
 from .candidates import (
@@ -25,10 +27,8 @@ from .comparison import Comparison, Doubt
 from .crossfit import FOLDS, forecast_actions, forecast_rewards
 from .doubts import check_reach, check_support, count_draws, leakage
 from .encoding import encode, encode_levels
-from .model import Evaluator
+from .fitted_q import Evaluator
 from .robust import Sample, Valued, gains
-from .steps import Clock, Steps, read_steps
-from .tables import read_columns, take_rows
 from .value import Decisions, check_randomness
 
 

@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from .. import validation as check
-from ..regression.log import number_rows
+from ..data.hashing import number_rows
+from ..data.tables import as_numbers
 from ..stats import Estimate
 from ..validation import Array, Seed
 from .candidates import (
@@ -28,7 +29,6 @@ from .crossfit import forecast_actions, forecast_rewards, state_sways
 from .doubts import RECORD, check_support, count_draws, leakage
 from .encoding import encode_log
 from .robust import Sample, Valued, gains
-from .tables import as_numbers
 
 
 class Decisions(NamedTuple):

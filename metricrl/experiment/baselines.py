@@ -9,8 +9,8 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Lasso, LassoCV
 
+from ..data.hashing import hash_rows
 from ..policy import MemoryPolicy
-from ..regression.log import hash_rows
 from ..threads import FILTERS
 from ..validation import Array, Seed, check_choice
 

@@ -6,7 +6,7 @@ a patch is (s, c, s), both in whole levels of 255. The images vote on their patc
 behave as objects are kept (`selection`).
 """
 
-from .images import check_images
+from .pixels import check_images
 from .transformer import Landmarks
 
 __all__ = ["Landmarks", "check_images"]

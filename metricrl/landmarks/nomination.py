@@ -9,7 +9,7 @@ from scipy.ndimage import maximum_filter
 from sklearn.utils import gen_batches
 
 from ..validation import Array
-from .matching import CACHE, SPAN
+from .locating import CACHE, SPAN
 
 HASHED = 10  # values of a patch; with more, noise would break every repeat
 SLOTS = 2**20  # of the hash table that holds the votes

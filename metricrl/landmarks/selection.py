@@ -7,7 +7,7 @@ from typing import Self
 import numpy as np
 
 from ..validation import Array, draw_seed
-from .matching import CONTRAST, SPAN, Matches, match
+from .locating import CONTRAST, SPAN, Matches, match
 from .nomination import Nominee, nominate
 
 SIDES = (2, 3, 5, 8)  # of the patches, in pixels

@@ -13,8 +13,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from ..storage import StoredEstimator
 from ..validation import Array, Seed, all_or_nothing, check_count, draw_seed
-from .images import check_images, shrink
-from .matching import CACHE, CONTRAST, Matches, match
+from .locating import CACHE, CONTRAST, Matches, match
+from .pixels import check_images, shrink
 from .selection import choose
 
 COARSE = 40_000  # pixels: a larger image is shrunk to this many or fewer

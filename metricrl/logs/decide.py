@@ -11,10 +11,10 @@ from sklearn.pipeline import make_pipeline
 from tqdm import tqdm
 
 from ..control import FittedQ
+from ..data.steps import Clock
 from ..evaluation.candidates import number
 from ..evaluation.crossfit import FOLDS, folds
 from ..evaluation.episodes import check_gamma, judge_episodes
-from ..evaluation.steps import Clock
 from ..evaluation.value import Decisions, judge_decisions
 from ..metric import QMetric
 from ..policy import KernelPolicy
@@ -166,7 +166,7 @@ def _ends(episodes: Array) -> Array:
 
 def _fit(table: Table, rows: Array, gamma: float, seed: int) -> KernelPolicy | FittedQ:
     """Fit a policy on some rows, which hold whole episodes."""
-    from .encoder import TableEncoder
+    from ..data.encoder import TableEncoder
 
     kinds = {name: tuple(kind) for name, kind in table.kinds.items()}
     metric = make_pipeline(TableEncoder(kinds), QMetric())

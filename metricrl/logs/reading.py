@@ -10,11 +10,7 @@ import pandas as pd
 from pandas.api import types
 from scipy.stats import chi2_contingency
 
-from ..evaluation.comparison import Doubt, some
-from ..evaluation.crossfit import FOLDS
-from ..stats import find_wild
-from ..validation import Array, check_fit_size, column_names
-from .cells import (
+from ..data.cells import (
     WRITTEN_NUMBER,
     Kind,
     as_numbers,
@@ -24,6 +20,10 @@ from .cells import (
     read_as,
     refuse_written_numbers,
 )
+from ..evaluation.comparison import Doubt, some
+from ..evaluation.crossfit import FOLDS
+from ..stats import find_wild
+from ..validation import Array, check_fit_size, column_names
 
 FEWEST_ROWS = 10
 MARK = "\x1f too long"  # stands in for a row with more cells than the header

@@ -1,6 +1,6 @@
 """Policies that learn from states, actions and their known Q-values."""
 
-from .base import MemoryPolicy
+from .greedy import MemoryPolicy
 from .kernel_ridge import KernelPolicy
 from .paper import LeastSquaresPolicy, NeighborPolicy
 

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+from ..data.hashing import draws
 from ..metric.routing import importances
-from ..regression.log import draws
 from ..validation import Array, Label, check_count, column_names
-from .base import GreedyPolicy
+from .greedy import GreedyPolicy
 
 SHOWN = 4  # columns, at most, whose values an explanation gives
 MATTERS = 0.05  # the share of the metric's weight that such a column needs

@@ -19,8 +19,8 @@ from ..regression.trend import Trend, find_trend
 from ..regression.tuning import tune
 from ..stats import find_wild
 from ..validation import Array, Seed, check_table_size
-from .base import MetricPolicy, range_of, warn_if_far
 from .explanation import ExplainedPolicy, Recalled
+from .greedy import MetricPolicy, range_of, warn_if_far
 
 POLICY_CENTRES = 1500  # of a large log; and the rows that a setting is first tuned on
 

@@ -7,11 +7,11 @@ from scipy.spatial.distance import cdist
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import gen_batches
 
+from ..data.hashing import draws, hash_rows
 from ..metric.routing import Transformer
-from ..regression.log import draws, hash_rows
 from ..validation import Array, Label, Seed, check_choice, check_count
-from .base import MemoryPolicy, MetricPolicy, warn_if_far
 from .explanation import ExplainedPolicy, Recalled
+from .greedy import MemoryPolicy, MetricPolicy, warn_if_far
 
 TIE = 1e-9  # squared distances this close, relatively, are equal
 LARGE = 32  # states in a batch that repays setting up a fast search

@@ -7,21 +7,10 @@ from zlib import crc32
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import sparse
 from sklearn.pipeline import Pipeline
 
-from ..validation import Array, column_names
-
-
-def cells(X: Any) -> Array:
-    """Return any table as an array with one row a state, whatever its cells hold."""
-    dense: Any = sparse.csr_array(X).toarray() if sparse.issparse(X) else X
-    try:
-        table = np.asarray(dense, dtype=None if hasattr(dense, "shape") else object)
-    except TypeError:  # polars and pyarrow cannot put dates beside other columns
-        columns = [X[name].to_numpy().tolist() for name in column_names(X)]
-        table = np.array(columns, object).T
-    return table.reshape(len(table), -1)
+from ..data.tables import cells
+from ..validation import Array
 
 
 def numbers(table: Array) -> Array:

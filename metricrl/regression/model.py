@@ -12,17 +12,18 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.utils import gen_batches
 
+from ..data.hashing import hash_rows
 from ..storage import stored
 from ..validation import Array
 from .evidence import (
     action_means,
-    cell_keys,
-    find_cells,
+    find_pairs,
     look_up,
+    pair_keys,
     split_scatter,
     squared_errors,
 )
-from .log import Log, hash_rows
+from .log import Log
 from .nystrom import BATCH, Basis, ExactSolver, NystromSolver, Setting, at_width
 
 LOWER_BOUND = 2.0  # standard errors below Q: the confidence bound that a policy uses
@@ -33,15 +34,15 @@ MOST_WORK = 2e10  # actions times centres cubed: it bounds the time and the memo
 
 @stored("kernel regression")
 class KernelQ(NamedTuple):
-    """A fitted Q, with m centres, A actions and c cells whose own means count."""
+    """A fitted Q, with m centres, A actions and c pairs whose own means count."""
 
     basis: Basis
     coefficients: Array  #: Of f, shape (m, A).
     means: Array  #: The b above, shape (A,).
     margins: Array  #: `LOWER_BOUND` standard errors of each, shape (A,).
-    keys: Array  #: The hash of each cell's state, plus its action; sorted, shape (c,).
+    keys: Array  #: The hash of each pair's state, plus its action; sorted, shape (c,).
     shrinkage: Array  #: The t above, shape (c,).
-    earned: Array  #: Each cell's own mean, shape (c,).
+    earned: Array  #: Each pair's own mean, shape (c,).
 
     def __call__(self, X: Array, lower_bound: bool = False) -> Array:
         """Return Q, (n, A), at states, (n, d); less its margins, for a lower bound."""
@@ -51,9 +52,9 @@ class KernelQ(NamedTuple):
         q += self.means - self.margins if lower_bound else self.means
         if len(self.keys):
             hashes = hash_rows(X.take(self.basis.columns, axis=1), 0)
-            cell, known = look_up(self.keys, hashes, len(self.means))
-            shrinkage = self.shrinkage[cell] * known
-            q = (1 - shrinkage) * q + shrinkage * self.earned[cell]
+            pair, known = look_up(self.keys, hashes, len(self.means))
+            shrinkage = self.shrinkage[pair] * known
+            q = (1 - shrinkage) * q + shrinkage * self.earned[pair]
         return q
 
     def squared_slopes(self, X: Array) -> tuple[Array, Array]:
@@ -97,22 +98,22 @@ class Regression:
         rng: np.random.Generator,
         many_fits: bool = False,
     ) -> None:
-        # Equal states merge, and so do the rows of a state and an action: a cell.
+        # Equal states merge, and so do the rows of a state and an action: a pair.
         hashes = hash_rows(log.Z.take(np.flatnonzero(theta), axis=1), 0)
         self.hashes, first, self.state_of_row, _ = np.unique_all(hashes)
         self.states = log.Z[first]
-        cells = find_cells(self.state_of_row, log.actions, len(first), n_actions)
-        self.cells, y = cells, log.Y[:, 0]
-        usual = action_means(cells, y, np.ones(len(cells.visits)))[cells.action]
-        self.weights = split_scatter(cells, y, usual).rows_worth(cells.visits)
+        pairs = find_pairs(self.state_of_row, log.actions, len(first), n_actions)
+        self.pairs, y = pairs, log.Y[:, 0]
+        usual = action_means(pairs, y, np.ones(len(pairs.visits)))[pairs.action]
+        self.weights = split_scatter(pairs, y, usual).rows_worth(pairs.visits)
 
         # Every state is a centre, unless a sample of m costs less.
         chosen = np.arange(len(self.states))
         m = min(centres, len(chosen), int(np.cbrt(MOST_WORK / n_actions)))
-        exact = exact_is_cheaper(len(cells.visits), m, n_actions)
+        exact = exact_is_cheaper(len(pairs.visits), m, n_actions)
         if not exact:
-            surprise = (cells.means(y) - usual) ** 2
-            chosen = draw_centres(cells.state, surprise, m, rng)
+            surprise = (pairs.means(y) - usual) ** 2
+            chosen = draw_centres(pairs.state, surprise, m, rng)
         theta = at_width(theta, self.states[chosen], setting.width)
         self.basis = Basis.around(self.states[chosen], theta, setting.smooth)
 
@@ -121,9 +122,9 @@ class Regression:
         keep = many_fits or len(self.states) * len(chosen) <= KEPT
         self.kept = self.basis(self.states, self.dtype) if keep else None
         self.solve = (
-            ExactSolver(cells, self.weights, setting, self.features)
+            ExactSolver(pairs, self.weights, setting, self.features)
             if exact
-            else NystromSolver(cells, self.weights, setting, self.features, self.basis)
+            else NystromSolver(pairs, self.weights, setting, self.features, self.basis)
         )
 
     def features(self, rows: Array | slice) -> Array:
@@ -134,24 +135,24 @@ class Regression:
 
     def fit(self, y: Array) -> tuple[KernelQ, Array]:
         """Fit targets, (n,). Return Q, and its values at the log's states, (n, A)."""
-        cells = self.cells
-        earned = cells.means(y)
+        pairs = self.pairs
+        earned = pairs.means(y)
 
         # The smooth part, b + f.
-        means = action_means(cells, y, self.weights)
-        coefficients = self.solve(earned - means[cells.action])
-        q = np.tile(means, (cells.n_states, 1))
+        means = action_means(pairs, y, self.weights)
+        coefficients = self.solve(earned - means[pairs.action])
+        q = np.tile(means, (pairs.n_states, 1))
         for rows in gen_batches(len(q), BATCH):
             F = self.features(rows)
             q[rows] += F @ coefficients.astype(F.dtype, copy=False)
-        smooth = q[cells.state, cells.action]
+        smooth = q[pairs.state, pairs.action]
 
-        # What it leaves is partly noise, and partly each cell's own.
-        scatter = split_scatter(cells, y, smooth)
-        shrinkage = scatter.shrinkage(cells.visits)
-        q[cells.state, cells.action] = (1 - shrinkage) * smooth + shrinkage * earned
-        residuals = y - smooth[cells.of_row]
-        errors = squared_errors(cells, residuals, scatter.rows_worth(cells.visits))
+        # What it leaves is partly noise, and partly each pair's own.
+        scatter = split_scatter(pairs, y, smooth)
+        shrinkage = scatter.shrinkage(pairs.visits)
+        q[pairs.state, pairs.action] = (1 - shrinkage) * smooth + shrinkage * earned
+        residuals = y - smooth[pairs.of_row]
+        errors = squared_errors(pairs, residuals, scatter.rows_worth(pairs.visits))
 
         own = shrinkage > 0
         model = KernelQ(
@@ -159,7 +160,7 @@ class Regression:
             coefficients=coefficients,
             means=means,
             margins=LOWER_BOUND * np.sqrt(errors),
-            keys=cell_keys(self.hashes[cells.state], cells.action)[own],
+            keys=pair_keys(self.hashes[pairs.state], pairs.action)[own],
             shrinkage=shrinkage[own],
             earned=earned[own],
         )
@@ -186,15 +187,15 @@ def regress(
     return regression.fit(log.Y[:, 0])[0]
 
 
-def exact_is_cheaper(n_cells: int, centres: int, n_actions: int) -> bool:
-    """Compare one factorisation over the cells with Nyström's Gram matrices."""
-    return n_cells**3 / 3 <= n_cells * centres**2 + 2 * n_actions * centres**3
+def exact_is_cheaper(n_pairs: int, centres: int, n_actions: int) -> bool:
+    """Compare one factorisation over the pairs with Nyström's Gram matrices."""
+    return n_pairs**3 / 3 <= n_pairs * centres**2 + 2 * n_actions * centres**3
 
 
 def draw_centres(
     state: Array, surprise: Array, count: int, rng: np.random.Generator
 ) -> Array:
-    """Draw distinct states from those of the cells, (c,), half by their `surprise`.
+    """Draw distinct states from those of the pairs, (c,), half by their `surprise`.
 
     So a rare reward gets a centre of its own.
     """

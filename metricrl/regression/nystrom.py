@@ -21,7 +21,7 @@ from ..kernel import scale_distances, weigh
 from ..problem import rows_by_label
 from ..storage import stored
 from ..validation import Array
-from .evidence import Cells
+from .evidence import Pairs
 
 BATCH = 256  # rows mapped at once, so that their kernel values stay in the cache
 ROUNDING = 1e-5  # added to squared distances: it rounds the tip of exp(-distance)
@@ -110,22 +110,22 @@ class Setting(NamedTuple):
 
 
 class ExactSolver:
-    """Every state that was acted in is a centre. The cost is the cube of the cells.
+    """Every state that was acted in is a centre. The cost is the cube of the pairs.
 
     The kernel on pairs (x, a) is k(x, x') B[a, a'], with B = I + (sharing - 1) / A.
     """
 
     def __init__(
-        self, cells: Cells, weights: Array, setting: Setting, features: Features
+        self, pairs: Pairs, weights: Array, setting: Setting, features: Features
     ) -> None:
-        self.mixing = np.eye(cells.n_actions)[cells.action]
-        self.mixing += (setting.sharing - 1) / cells.n_actions
-        _, self.first, centre, _ = np.unique_all(cells.state)
+        self.mixing = np.eye(pairs.n_actions)[pairs.action]
+        self.mixing += (setting.sharing - 1) / pairs.n_actions
+        _, self.first, centre, _ = np.unique_all(pairs.state)
         K = np.empty((len(weights), len(weights)))
         for rows in gen_batches(len(K), BATCH):
             upper = slice(rows.start, None)  # Cholesky reads only one triangle
-            heights = features(cells.state[rows]).take(centre[upper], axis=1)
-            coupled = self.mixing[rows].take(cells.action[upper], axis=1)
+            heights = features(pairs.state[rows]).take(centre[upper], axis=1)
+            coupled = self.mixing[rows].take(pairs.action[upper], axis=1)
             K[rows, upper] = heights * coupled
         K[np.diag_indices_from(K)] += setting.ridge / weights
         self.factor = _factor(K)
@@ -137,7 +137,7 @@ class ExactSolver:
 
 
 class NystromSolver:
-    """Some states are centres. The cost is linear in the cells and in the actions.
+    """Some states are centres. The cost is linear in the pairs and in the actions.
 
     A `nugget` also penalises the coefficients themselves. Without it, centres that
     nearly coincide get large ones that cancel.
@@ -145,16 +145,16 @@ class NystromSolver:
 
     def __init__(
         self,
-        cells: Cells,
+        pairs: Pairs,
         weights: Array,
         setting: Setting,
         features: Features,
         basis: Basis,
         nugget: float = 0.0,
     ) -> None:
-        self.cells, self.weights, self.features = cells, weights, features
+        self.pairs, self.weights, self.features = pairs, weights, features
         norm = basis.heights(basis.centres)  # w' norm w is a function's squared norm
-        m, n_actions = len(norm), cells.n_actions
+        m, n_actions = len(norm), pairs.n_actions
         norm += nugget * np.eye(m)
         grams = self._grams(m)
         penalty = _penalty(setting.ridge, norm, grams)
@@ -171,19 +171,19 @@ class NystromSolver:
 
     def _grams(self, m: int) -> Array:
         """Return F' W F for each action, (A, m, m), without holding all of F."""
-        cells = self.cells
-        grams = np.zeros((cells.n_actions, m, m))
-        for logged in rows_by_label(cells.action):
-            action = cells.action[logged[0]]
+        pairs = self.pairs
+        grams = np.zeros((pairs.n_actions, m, m))
+        for logged in rows_by_label(pairs.action):
+            action = pairs.action[logged[0]]
             for batch in gen_batches(len(logged), 4 * BATCH):
                 part = logged[batch]
-                F = self.features(cells.state[part]) * np.sqrt(self.weights[part, None])
+                F = self.features(pairs.state[part]) * np.sqrt(self.weights[part, None])
                 grams[action] += F.T @ F
         return grams
 
     def __call__(self, y: Array) -> Array:
         """Return the coefficients, (m, A)."""
-        table = self.cells.tabulate(self.weights * y)
+        table = self.pairs.tabulate(self.weights * y)
         moments = np.zeros(self.factors.shape[:2])
         for rows in gen_batches(len(table), BATCH):
             F = self.features(rows)

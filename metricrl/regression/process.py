@@ -18,10 +18,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 from sklearn.utils import gen_batches
 
+from ..data.hashing import hash_rows
 from ..storage import stored
 from ..validation import Array
-from .evidence import action_means, cell_keys, find_cells, look_up, split_repeats
-from .log import hash_rows
+from .evidence import action_means, find_pairs, look_up, pair_keys, split_repeats
 from .model import draw_centres
 from .nystrom import BATCH, Basis, NystromSolver, Setting, at_width
 
@@ -39,24 +39,24 @@ class Posterior(NamedTuple):
 
 @stored("table")
 class Table(NamedTuple):
-    """What each of a table's c cells has earned. The arrays have shape (c,)."""
+    """What each of a table's c pairs has earned. The arrays have shape (c,)."""
 
     keys: Array  #: Sorted.
     shrinkage: Array  #: How far Q moves from the smooth fit towards `earned`.
     earned: Array
-    untried: float  #: Is added to the sigma of any other cell.
+    untried: float  #: Is added to the sigma of any other pair.
 
     def correct(self, smooth: Posterior, hashes: Array) -> Posterior:
         """Correct a smooth fit at the states with these `hashes`, (n,).
 
-        A cell of a table may be unlike all the others, as the one step off a cliff is.
+        A pair of a table may be unlike all the others, as the one step off a cliff is.
         So its own visits speak for it. Without any, it is within half a standard
         deviation of the state's best action, however poor its own is elsewhere. So an
         explorer that adds half a sigma, as the agent's does, will try it.
         """
-        cell, known = look_up(self.keys, hashes, smooth.mean.shape[1])
-        share = self.shrinkage[cell] * known
-        mean = (1 - share) * smooth.mean + share * self.earned[cell]
+        pair, known = look_up(self.keys, hashes, smooth.mean.shape[1])
+        share = self.shrinkage[pair] * known
+        mean = (1 - share) * smooth.mean + share * self.earned[pair]
         gap = smooth.mean.max(axis=1, keepdims=True) - smooth.mean
         doubt = np.where(known, 0, 2 * gap + self.untried)
         return Posterior(mean, np.sqrt(1 - share) * smooth.sigma + doubt)
@@ -98,7 +98,7 @@ class Process:
 
     This is the model of `model.py`, but for its rule on repeats. Here states are equal
     only if all their features are, so that a table can show what a metric has wrongly
-    merged. And cells get means of their own only if the whole log is a table. Where
+    merged. And pairs get means of their own only if the whole log is a table. Where
     just some states recur, those would be sure and the others not, and a maximum over
     both would be drawn to the difference.
 
@@ -115,13 +115,13 @@ class Process:
     centres : int
         The most that are drawn with `rng`.
     untried : float
-        The standard deviation to add, in a table, for a cell that was never tried.
+        The standard deviation to add, in a table, for a pair that was never tried.
 
     Attributes
     ----------
     is_tabular : bool
         Whether most states have been met again, with another action. Such a log is a
-        *table*, and a state with an action is one of its *cells*.
+        *table*, and a state with an action is one of its *pairs*.
     """
 
     def __init__(
@@ -141,8 +141,8 @@ class Process:
         self.untried = untried
         self.hashes, first, self.same, _ = np.unique_all(hash_rows(states, 0))
         states, at = states[first], self.same[at]  # equal states merge
-        self.cells = find_cells(at, actions, len(states), n_actions)
-        actions_tried = np.unique_counts(self.cells.state).counts
+        self.pairs = find_pairs(at, actions, len(states), n_actions)
+        actions_tried = np.unique_counts(self.pairs.state).counts
         self.is_tabular = bool(np.mean(actions_tried > 1) > COMPARED)
 
         acted, of_row = np.unique(at, return_inverse=True)
@@ -153,8 +153,8 @@ class Process:
         self.features = self.basis(states, np.float32)
 
         self.solve = NystromSolver(
-            self.cells,
-            self.cells.visits,
+            self.pairs,
+            self.pairs.visits,
             setting,
             self.features.__getitem__,
             self.basis,
@@ -169,19 +169,19 @@ class Process:
     ) -> tuple[ProcessQ, Posterior]:
         """Return Q and its values at the states, given the prior's `scale`.
 
-        The smooth part is fitted to y, (n,), and a table's cells to `one_step`, (n,).
+        The smooth part is fitted to y, (n,), and a table's pairs to `one_step`, (n,).
         """
-        cells = self.cells
-        means = action_means(cells, y, cells.visits)
-        coefficients = self.solve(cells.means(y) - means[cells.action])
+        pairs = self.pairs
+        means = action_means(pairs, y, pairs.visits)
+        coefficients = self.solve(pairs.means(y) - means[pairs.action])
         mean = means + self.features @ coefficients.astype(np.float32)
         q, table = Posterior(mean, scale * self.spread), None
         if self.is_tabular:
-            scatter = split_repeats(cells, one_step, mean[cells.state, cells.action])
+            scatter = split_repeats(pairs, one_step, mean[pairs.state, pairs.action])
             table = Table(
-                keys=cell_keys(self.hashes[cells.state], cells.action),
-                shrinkage=scatter.shrinkage(cells.visits),
-                earned=cells.means(one_step),
+                keys=pair_keys(self.hashes[pairs.state], pairs.action),
+                shrinkage=scatter.shrinkage(pairs.visits),
+                earned=pairs.means(one_step),
                 untried=self.untried,
             )
             q = table.correct(q, self.hashes)

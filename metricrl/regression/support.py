@@ -11,10 +11,10 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
+from ..data.hashing import number_rows
 from ..storage import stored
 from ..threads import FILTERS
 from ..validation import Array
-from .log import number_rows
 
 CELLS = 2_000_000  # of the sample of states that the tree is grown on
 

@@ -12,7 +12,7 @@ from recorder import Benchmark, flags
 
 from metricrl.control import plan
 from metricrl.control import round as rounds
-from metricrl.control.returns import q_targets
+from metricrl.control.bellman import q_targets
 
 SEED = 733_019
 STEPS = {"CartPole-v1": 3000, "MountainCar-v0": 6000, "CliffWalking-v1": 4000}

@@ -5,13 +5,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from .. import validation as check
-from ..regression.log import hash_rows
+from ..data.hashing import hash_rows
 from ..validation import Array
 from .tables import as_numbers
 
 NEARLY_ALL = 0.9  # the share of a log's rows that shows how it was written
 MOST_ENVIRONMENTS = 1024  # that may take turns in the log of a vector environment
-SAMPLE = 2000  # rows from which that number, and the size of a usual step, are found
+PROBED_ROWS = 2000  # from which that number is found
 
 
 class Steps(NamedTuple):
@@ -146,7 +146,7 @@ def _leads_on(log: Rows, rows: Array) -> Array:
 def _by_environment(log: Rows) -> Array:
     """Order the rows by environment, if k of those wrote every k-th row each."""
     n = len(log.ended)
-    going = np.flatnonzero(~log.ended[: n // 2])[:SAMPLE]
+    going = np.flatnonzero(~log.ended[: n // 2])[:PROBED_ROWS]
     if not len(going):
         return np.arange(n)
     counts = range(1, min(MOST_ENVIRONMENTS, n // 2) + 1)
@@ -193,8 +193,8 @@ def _autoresets(log: Rows, rows: Array) -> Array:
         return found
     # Where real steps pay 0 too, these may be first steps, after a reset's state was
     # stored as a next state. Then it is their own states that are like the log's first.
-    first, some = log.before[rows[0]], rows[found][:SAMPLE]
-    unit = np.nanvar(log.before[rows[:SAMPLE]], axis=0)
+    first, some = log.before[rows[0]], rows[found][:PROBED_ROWS]
+    unit = np.nanvar(log.before[rows[:PROBED_ROWS]], axis=0)
     own = _distance(log.before[some], first, unit)
     return found & (_distance(log.after[some], first, unit) < own)
 
@@ -205,7 +205,7 @@ def _stores_resets(log: Rows, rows: Array, cut: Array) -> bool:
         return False
     if _leads_on(log, rows)[:-1][cut[:-1]].mean() < NEARLY_ALL:
         return False
-    usual, final = rows[~log.ended[rows]][:SAMPLE], rows[cut][:SAMPLE]
+    usual, final = rows[~log.ended[rows]][:PROBED_ROWS], rows[cut][:PROBED_ROWS]
     if not len(usual):
         return False
     unit = np.mean(

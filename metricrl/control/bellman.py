@@ -4,17 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..evaluation.fitted_q import lambda_returns, value_bounds
+from ..data.returns import lambda_returns, value_bounds
 from ..regression.process import Posterior
 from ..validation import Array
-from .log import Transitions
+from .replay import Transitions
 
 
 class Targets(NamedTuple):
     """What the n steps were worth, in two ways. Both have shape (n,)."""
 
     returns: Array  #: Along the log, for a smooth Q, which errs at any single state.
-    one_step: Array  #: Bellman's own, for the cells of a table.
+    one_step: Array  #: Bellman's own, for the pairs of a table.
 
 
 def score(q: Posterior, bonus: float, supported: Array | bool = True) -> Array:

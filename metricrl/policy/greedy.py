@@ -8,9 +8,9 @@ from numpy.typing import ArrayLike
 from sklearn.metrics import r2_score
 from sklearn.utils import Tags
 
+from ..data.hashing import draws, hash_rows
 from ..metric.base import LearnedMetric
 from ..metric.routing import Transformer, check_metric, embed, fit_metric, with_weight
-from ..regression.log import draws, hash_rows
 from ..storage import StoredEstimator
 from ..validation import (
     Array,

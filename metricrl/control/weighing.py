@@ -7,18 +7,18 @@ import numpy as np
 
 from ..metric.base import LearnedMetric
 from ..metric.routing import Transformer, fit_metric
-from ..policy.base import range_of
+from ..policy.greedy import range_of
 from ..regression.process import Posterior, Process
 from ..regression.scaling import MAX_Z, per_unit, standardize
 from ..regression.tuning import FOLDS, deal
 from ..stats import margin
 from ..threads import FILTERS
 from ..validation import Array, draw_seed
-from .log import Transitions
 from .plan import SETTING, Plan
+from .replay import Transitions
 
 LONG_TRACE = 0.97  # of the returns that the metric is fitted to
-SAMPLE = 5000  # steps that fit the metric
+METRIC_STEPS = 5000  # steps that fit the metric
 TRIAL_CENTRES = 300  # of the regression that compares metrics on the whole log
 
 
@@ -39,7 +39,7 @@ def learn_metric(
         return None
     (long,) = plan.targets([q], data, trace=LONG_TRACE)
     y = data.rewards if data.no_signal else long.returns  # not their rounding errors
-    few = rng.permutation(len(y))[:SAMPLE]
+    few = rng.permutation(len(y))[:METRIC_STEPS]
     # An early round may well find nothing, which is no news to the caller.
     with FILTERS, warnings.catch_warnings(action="ignore", category=UserWarning):
         metric = fit_metric(
@@ -120,7 +120,7 @@ def weights(
     """
     if metric is not None and not is_weights(metric):
         return np.ones(states.shape[1])
-    sample = states[rng.permutation(len(states))[:SAMPLE]]
+    sample = states[rng.permutation(len(states))[:METRIC_STEPS]]
     ends = range_of(states)
     if plan.offline:
         scale = standardize(np.vstack([sample, ends]))[1]

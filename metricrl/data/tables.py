@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from zlib import crc32
 
 import numpy as np
+from scipy import sparse
 
-from ..policy.seen import cells
 from ..validation import Array, column_names
 
 SECOND = np.timedelta64(1, "s")
@@ -20,6 +20,17 @@ class Column(NamedTuple):
     numbers: Array  #: NaN where a cell is no number. Times are in seconds.
     texts: Array  #: "" where a cell is no text.
     dated: bool  #: Whether the numbers are moments, counted from 1970.
+
+
+def cells(X: Any) -> Array:
+    """Return any table as an array with one row a state, whatever its cells hold."""
+    dense: Any = sparse.csr_array(X).toarray() if sparse.issparse(X) else X
+    try:
+        table = np.asarray(dense, dtype=None if hasattr(dense, "shape") else object)
+    except TypeError:  # polars and pyarrow cannot put dates beside other columns
+        columns = [X[name].to_numpy().tolist() for name in column_names(X)]
+        table = np.array(columns, object).T
+    return table.reshape(len(table), -1)
 
 
 def read_columns(X: Any) -> list[Column]:
