@@ -18,7 +18,7 @@ from .kernel import product_kernel
 from .landmarks import Landmarks
 from .logs import from_log
 from .metric import IncrementMetric, QMetric
-from .metric.routing import importances
+from .metric.sources import importances
 from .policy import KernelPolicy, LeastSquaresPolicy, NeighborPolicy
 
 __all__ = [

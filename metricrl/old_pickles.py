@@ -117,25 +117,25 @@ class NeighborPolicy(policy.NeighborPolicy):
     _fences: tuple[Array, Array] | None = None
     _value: KernelQ | None = None
 
-    def _prepare(self, *log: Any) -> None:
+    def _prepare(self, X: Any, log: Any) -> Array:
         self._fences = self._value = None
-        super()._prepare(*log)
+        return super()._prepare(X, log)
 
-    def _features(self, X: Any, states: Array) -> Array:
-        Z = super()._features(X, states)
+    def _weigh(self, features: Array) -> Array:
+        Z = super()._weigh(features)
         return Z if self._fences is None else soften(Z, *self._fences)
 
-    def _state_values(self, Z: Array) -> Array:
-        return np.zeros(len(Z)) if self._value is None else self._value(Z).mean(axis=1)
+    def _state_values(self, features: Array) -> Array:
+        if self._value is None:
+            return np.zeros(len(features))
+        return self._value(self._weigh(features)).mean(axis=1)
 
     def _remember(self, features: Array, q: Array, labels: Array) -> None:
         super()._remember(features, q - self._state_values(features), labels)
 
-    def _estimate(
-        self, X: Any, states: Array, lower_bound: bool
-    ) -> tuple[Array, Array]:
-        q, keys = super()._estimate(X, states, lower_bound)
-        return q + self._state_values(self._features(X, states))[:, None], keys
+    def _estimate(self, seen: Any, lower_bound: bool) -> Array:
+        q = super()._estimate(seen, lower_bound)
+        return q + self._state_values(seen.features)[:, None]
 
 
 # Format 3.
@@ -265,7 +265,7 @@ def _to_format_5(estimator: StoredEstimator, state: State) -> State:
     if isinstance(estimator, control.FittedQ) and "_round" in state:
         bounds, offline = state.pop("_bounds"), state.get("_space") is None
         state["_round"] = state["_round"]._replace(bounds=bounds, offline=offline)
-    if isinstance(estimator, policy.MemoryPolicy) and "actions_" in state:
+    if isinstance(estimator, policy.memory.DecisionPolicy) and "actions_" in state:
         state.setdefault("_seen", np.empty(0, np.uint32))
     if isinstance(estimator, landmarks.Landmarks):
         # These carried no number, so only their attributes tell the format.
@@ -288,7 +288,7 @@ def _to_format_3(estimator: StoredEstimator, state: State) -> State:
         state = {"start": None, "multiplier": None, "log_weights": False} | state
         if "theta_" in state:
             state["decision_importances_"] = np.full(len(state["theta_"]), np.nan)
-    if isinstance(estimator, policy.greedy.MetricPolicy) and "_memory" in state:
+    if "metric_" in state and "_memory" in state:
         remembered = [rows[0] for rows in state["_memory"].values()]
         state["_range"] = range_of(np.concatenate(remembered))
     if isinstance(estimator, policy.KernelPolicy) and "_q" in state:

@@ -20,7 +20,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from .experiment import Row
 from .landmarks import Landmarks
-from .metric.routing import embed, final_step, importances
+from .metric.routing import embed
+from .metric.sources import final_step, importances
 from .validation import check_count, check_new_states, check_values
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.

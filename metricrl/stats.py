@@ -1,4 +1,4 @@
-"""Means, and their 95% intervals."""
+"""Means with their 95% intervals, and the folds and z-scores of held-out tests."""
 
 from typing import NamedTuple
 
@@ -56,6 +56,22 @@ def margin(values: Array, groups: Array, extra: float = 0.0) -> float:
     variance = (len(sizes) - 1) * shifts.var() + extra
     freedom = max(n**2 / (sizes @ sizes) - 1, 1)
     return float(student.ppf(0.975, freedom) * np.sqrt(variance))
+
+
+def hold_out(groups: Array, count: int, rng: np.random.Generator) -> list[Array]:
+    """Deal whole groups, numbered from 0, into folds. Mark each fold's rows, (n,)."""
+    fold = rng.permutation(groups.max() + 1)[groups] % count
+    return [fold == number for number in np.unique(fold)]
+
+
+def z_score(gains: Array, groups: Array) -> float:
+    """Return the sum of some gains, (n,), over its cluster-robust standard error.
+
+    A few groups can agree by chance, so that error is at least the rows' own.
+    """
+    by_row = gains - gains.mean()
+    error = max(np.linalg.norm(by_row), np.linalg.norm(np.bincount(groups, by_row)))
+    return float(gains.sum() / (error + 1e-30))
 
 
 def find_wild(residuals: Array) -> int | None:

@@ -22,7 +22,7 @@ from metricrl import (
     estimate_value,
     value_scorer,
 )
-from metricrl.evaluation import value
+from metricrl.evaluation import doubts, judge
 
 sys.path.append(str(Path(__file__).parent / "benchmarks"))
 import known_logs  # noqa: E402
@@ -81,8 +81,8 @@ def no_models(monkeypatch):
     def flat(Z, y, choices, *_):
         return np.full(choices.shape, y.mean())
 
-    monkeypatch.setattr(value, "forecast_rewards", flat)
-    monkeypatch.setattr(value, "state_sways", lambda *_: False)
+    monkeypatch.setattr(judge, "forecast_rewards", flat)
+    monkeypatch.setattr(doubts, "state_sways", lambda *_: False)
 
 
 @pytest.mark.parametrize("k", [2, 3])
@@ -166,7 +166,7 @@ def test_estimated_probabilities_undo_confounding(monkeypatch):
     lead = compare_policies({"new": always(1)}, **log, **options)["always 0"].lead
     assert naive > 2 and lead.low < 0.5 < lead.high < lead.low + 0.4
     # The probabilities do most of that alone, with no forecast of the reward.
-    monkeypatch.setattr(value, "forecast_rewards", lambda Z, y, c, *_: 0.0 * c)
+    monkeypatch.setattr(judge, "forecast_rewards", lambda Z, y, c, *_: 0.0 * c)
     lead = compare_policies({"new": always(1)}, **log, **options)["always 0"].lead
     assert abs(lead.mean - 0.5) < 0.5
 
@@ -288,7 +288,7 @@ def test_the_scorer_gets_the_groups(monkeypatch):
         seen.append(len(set(groups)))
         return np.zeros(choices.shape)
 
-    monkeypatch.setattr(value, "forecast_rewards", flat)
+    monkeypatch.setattr(judge, "forecast_rewards", flat)
     rows = NeighborPolicy(n_neighbors=9), log.pop("X"), log.pop("y")
     with config_context(enable_metadata_routing=True), warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*too few")

@@ -2,7 +2,6 @@
 
 import warnings
 from contextlib import suppress
-from copy import copy
 from numbers import Real
 from typing import Any, Self
 
@@ -13,7 +12,6 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from ..data.hashing import hash_rows
 from ..data.returns import returns_to_go, value_bounds
 from ..data.steps import read_steps
 from ..data.tables import take_rows
@@ -21,7 +19,7 @@ from ..metric import QMetric
 from ..metric.base import LearnedMetric
 from ..metric.routing import Regressor, Transformer, check_metric, embed, with_weight
 from ..policy.explanation import ExplainedPolicy, Recalled
-from ..policy.greedy import range_of, warn_if_far
+from ..policy.greedy import Seen, range_of, warn_if_far
 from ..policy.seen import fingerprints
 from ..regression.scaling import per_unit, standardize
 from ..regression.support import Support, find_support
@@ -30,7 +28,6 @@ from ..validation import (
     Array,
     Seed,
     all_or_nothing,
-    check_columns,
     check_count,
     check_fit_size,
     draw_seed,
@@ -42,7 +39,7 @@ from .frames import split_metric
 from .plan import Plan
 from .replay import Transitions
 from .round import Round
-from .spaces import feature_names, flatten, key_order
+from .spaces import check_finite, feature_names, flatten, key_order
 
 
 class FittedQ(ExplainedPolicy):
@@ -273,11 +270,10 @@ class FittedQ(ExplainedPolicy):
                 f"this observation has {len(row)}. If those rows came from get_log, "
                 "play in gymnasium.wrappers.FlattenObservation(env)."
             )
-        unnamed = self
-        if getattr(self, "_columns", []):  # an observation has no column names
-            unnamed = copy(self)
-            unnamed._columns = []
-        return unnamed.predict(row[None])[0]
+        if self._encoder is not None:
+            return self.predict(row[None])[0]
+        features = check_finite(row)[None].astype(float)  # which have no column names
+        return self._choose(self._keyed(features, self._round.metric))[0]
 
     def begin_episode(self) -> None:
         """Tell ``act`` that its next frame has none before it."""
@@ -410,36 +406,31 @@ class FittedQ(ExplainedPolicy):
             return self._landmarks.transform(np.asarray(x)[None])
         return super()._as_table(x)
 
-    def _states(self, X: ArrayLike, fitting: bool = False) -> Array:
+    def _see(self, X: Any) -> Seen:
         """Check states, which may be a stack of the images that `act` takes."""
-        if self._encoder is not None:
-            check_columns(self, X)
-            return embed(self._encoder, X, np.empty(0))
-        shape = np.shape(X)
+        check_is_fitted(self)
+        shape: tuple[int, ...] = np.shape(X) if self._encoder is None else ()
         if len(shape) > 2 and self._landmarks:
             X = self._landmarks.transform(X)
         elif len(shape) > 2 and (self._space is None or shape[1:] == self._space.shape):
             X = np.reshape(X, (shape[0], -1))
-        return super()._states(X, fitting)
+        return self._encode(X, self._encoder, self._round.metric)
 
-    def _estimate(
-        self, X: ArrayLike, states: Array, lower_bound: bool
-    ) -> tuple[Array, Array]:
-        seen = with_weight(self._round.metric, states)
-        warn_if_far(seen, self._range)
-        q = self._round.values(states, lower_bound)
+    def _estimate(self, seen: Seen, lower_bound: bool) -> Array:
+        warn_if_far(with_weight(self._round.metric, seen.features), self._range)
+        q = self._round.values(seen.features, lower_bound)
         if lower_bound and self._support is not None:
-            q = np.where(self._support(states), q, -np.inf)
-        return q, hash_rows(seen, self._seed)
+            q = np.where(self._support(seen.features), q, -np.inf)
+        return q
 
-    def _recall(self, X: ArrayLike, states: Array) -> Recalled:
+    def _recall(self, seen: Seen) -> Recalled:
         data, metric = self._logged(), self._round.metric
         logged = embed(metric, data.states, data.states)
-        offsets = logged[data.before] - embed(metric, states, states)
+        offsets = logged[data.before] - embed(metric, seen.features, seen.features)
         if metric is None:
             offsets *= per_unit(standardize(logged.astype(float))[1])
         return Recalled(
-            q=self._round.posterior(states).mean[0],
+            q=self._round.posterior(seen.features).mean[0],
             offsets=offsets,
             actions=self.actions_[data.actions],
             earned=returns_to_go(data.rewards, float(self.gamma) * ~data.last),

@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.pipeline import make_pipeline
 
 from ..landmarks import Landmarks
-from ..metric.routing import Transformer, seeded_clone, steps_of
+from ..metric.pipelines import steps_of
+from ..metric.routing import Transformer, seeded_clone
 from .replay import Replay, Transitions
 
 FRAMES = 1000  # of random play, at most, on which an agent fits its landmarks

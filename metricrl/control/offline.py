@@ -4,13 +4,12 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 
 from ..data.returns import returns_to_go
 from ..data.steps import Steps
 from ..data.tables import take_rows
 from ..landmarks import check_images
-from ..metric.base import LearnedMetric
+from ..metric.pipelines import split
 from ..metric.routing import Transformer, embed, fit_metric
 from ..policy.greedy import range_of
 from ..regression.scaling import fences
@@ -51,7 +50,7 @@ def read_log(
     if encoder is not None:
         real = take_rows(states, steps.rows)
         y = returns_to_go(steps.rewards, 1.0 * ~steps.last)
-        encoder = fit_metric(encoder, real, y, seed, actions=steps.actions)
+        encoder, _ = fit_metric(encoder, real, y, seed, actions=steps.actions)
         next_states = with_names(next_states, states)
     data = transitions(steps, states, next_states, encoder)
     shown = take_rows(states, steps.rows[:1])
@@ -66,13 +65,10 @@ def split_encoder(metric: Any, states: Any) -> tuple[Any, Transformer | None]:
 
     They are fitted once, on all the rows, so that every round has the same features.
     """
-    if metric is None or isinstance(metric, LearnedMetric):
+    front, learned = split(metric)
+    if front is None or is_numeric(states) and not (learned and column_names(states)):
         return None, metric
-    chain = isinstance(metric, Pipeline) and len(metric) > 1
-    ends_in_ours = chain and isinstance(metric[-1], LearnedMetric)
-    if is_numeric(states) and not (ends_in_ours and column_names(states)):
-        return None, metric
-    return (metric[:-1], metric[-1]) if ends_in_ours else (metric, None)
+    return front, learned
 
 
 def is_numeric(X: Any) -> bool:

@@ -10,8 +10,8 @@ from ..metric.routing import Transformer, fit_metric
 from ..policy.greedy import range_of
 from ..regression.process import Posterior, Process
 from ..regression.scaling import MAX_Z, per_unit, standardize
-from ..regression.tuning import FOLDS, deal
-from ..stats import margin
+from ..regression.tuning import FOLDS
+from ..stats import hold_out, margin
 from ..threads import FILTERS
 from ..validation import Array, draw_seed
 from .plan import SETTING, Plan
@@ -42,7 +42,7 @@ def learn_metric(
     few = rng.permutation(len(y))[:METRIC_STEPS]
     # An early round may well find nothing, which is no news to the caller.
     with FILTERS, warnings.catch_warnings(action="ignore", category=UserWarning):
-        metric = fit_metric(
+        metric, _ = fit_metric(
             plan.metric,
             data.states[data.before[few]].astype(float),
             y[few],
@@ -74,7 +74,7 @@ def shrink_if_better(
     better. An unclear gain is not worth giving weight to what may be distractors.
     Steps are held out of the regression only. That favours the metric as it was fitted.
     """
-    held = deal(data.blocks, FOLDS, rng) == 0
+    held = hold_out(data.blocks, FOLDS, rng)[0]
     seed = draw_seed(rng)  # so that the fits differ only by their metrics
 
     def misses(metric: LearnedMetric) -> Array:

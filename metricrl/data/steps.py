@@ -27,21 +27,6 @@ class Steps(NamedTuple):
     lost: Array  #: True where it was cut, and the next state is missing or a reset's.
 
 
-class Clock(NamedTuple):
-    """Where each of a log's n steps stands in its episode. Each has shape (n,)."""
-
-    episode: Array  #: Numbered from 0.
-    step: Array  #: How many steps of that episode came before.
-    last: Array
-
-    @classmethod
-    def of(cls, last: Array) -> "Clock":
-        """Number steps in time order, given which ones end an episode."""
-        episode = last.cumsum() - last
-        starts = np.flatnonzero(np.roll(last, 1))
-        return cls(episode, np.arange(len(last)) - starts[episode], last)
-
-
 class Rows(NamedTuple):
     """All n rows of a log, as the search for those that are no steps needs them."""
 

@@ -7,12 +7,10 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..validation import Array, check_actions, check_values
+from ..validation import Array, check_actions
 from .comparison import Comparison, Doubt, some, verdict
 from .doubts import FEWEST, foresees
 from .robust import Candidate, Sample, Valued, standing
-
-ESTIMATE = 'If the log did not record them, pass probabilities="estimate".'
 
 
 class Policy(Protocol):
@@ -28,25 +26,6 @@ def check_policies(policies: Mapping[str, Policy]) -> None:
         raise ValueError('policies must map names to policies, as in {"new": policy}.')
     if "log" in policies:
         raise ValueError('"log" cannot name a policy.')
-
-
-def check_probabilities(given: Any, n: int, rows: Array | slice) -> Array | None:
-    """Return the propensities in some `rows` of n, or None for "estimate"."""
-    if isinstance(given, str) and given == "estimate":
-        return None
-    if given is None or isinstance(given, str) or np.shape(given)[1:] not in [(), (1,)]:
-        raise ValueError(
-            "probabilities must hold one number a row: the chance of the action that "
-            f"was logged. Of a matrix, take that action's column. {ESTIMATE}"
-        )
-    each = given if np.ndim(given) else np.full(n, given)
-    p = check_values(each, n, "probabilities")[rows]
-    if not ((p > 0) & (p <= 1 + 1e-6)).all():  # rounding in float32 may pass 1
-        raise ValueError(
-            "probabilities must be above 0 and at most 1; they run from "
-            f"{p.min():.8g} to {p.max():.8g}."
-        )
-    return p.clip(max=1)
 
 
 def number(decisions: ArrayLike, labels: Array, n: int, lenient: bool) -> Array:

@@ -10,8 +10,7 @@ from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifi
 from sklearn.linear_model import RidgeCV
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures
 
-from ..regression.tuning import deal
-from ..stats import margin
+from ..stats import hold_out, margin
 from ..validation import Array
 
 RIDGES = np.logspace(-1, 6, 8)
@@ -29,9 +28,8 @@ def _indicators(labels: Array) -> OneHotEncoder:
 
 def folds(groups: Array, seed: int) -> Iterator[tuple[Array, Array]]:
     """Yield the rows to fit and the rows to predict; `groups` are numbered from 0."""
-    fold = deal(groups, FOLDS, np.random.default_rng(seed))
-    for number in np.unique(fold):
-        yield np.flatnonzero(fold != number), np.flatnonzero(fold == number)
+    for held in hold_out(groups, FOLDS, np.random.default_rng(seed)):
+        yield np.flatnonzero(~held), np.flatnonzero(held)
 
 
 def acts_as_one(logged: Array, groups: Array) -> bool:

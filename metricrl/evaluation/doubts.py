@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from ..data.decisions import Decisions
 from ..policy.seen import was_fitted_on
 from ..stats import margin
 from ..validation import Array
 from .comparison import Doubt
-from .crossfit import acts_as_one
+from .crossfit import acts_as_one, state_sways
 from .robust import Candidate, spans
 
 FEWEST = 30  # rows' worth of evidence under which an interval may not hold
@@ -36,6 +37,18 @@ def leakage(policies: Mapping[str, Any], X: Any, y: Array) -> list[Doubt]:
         for name, policy in policies.items()
         if was_fitted_on(policy, X, y)
     ]
+
+
+def check_randomness(log: Decisions, Z: Array, groups: Array, seed: int) -> list[Doubt]:
+    """Return a doubt if the recorded propensities ignore encoded states that matter."""
+    p, logged = log.propensities, log.actions
+    if p is None or p.max() == 1:
+        return []
+    by_action = np.bincount(logged, p) / np.bincount(logged)
+    if np.allclose(p, by_action[logged]) and state_sways(Z, logged, groups, seed):
+        why = "The probabilities ignore the state, but the logged actions do not."
+        return [Doubt(why=why, remedy=RECORD)]
+    return []
 
 
 def check_support(

@@ -1,16 +1,15 @@
 """Turn any table into numbers for the models of a log, without losing a confounder."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from scipy.stats import chi2
 from sklearn.linear_model import RidgeCV
 
-from ..data.tables import Column, read_columns
+from ..data.tables import Column
 from ..regression.scaling import fences, per_unit, soften
 from ..validation import Array
-from .crossfit import RIDGES, WIDEST, acts_as_one, folds, most_telling, two_valued
+from .crossfit import RIDGES, WIDEST, folds, most_telling, two_valued
 
 INDICATORS = 30  # of a text column's commonest labels
 SHARES = 8  # of the commonest actions, for each level
@@ -78,17 +77,6 @@ def encode_levels(
             strengths.append(pays)
     strongest = [found[i] for i in np.argsort(strengths)[::-1][:MOST]]
     return _standardised(np.hstack([np.empty((len(y), 0)), *strongest]))
-
-
-def encode_log(X: Any, y: Array, logged: Array, groups: Array, seed: int) -> Array:
-    """Return both encodings of a log of single decisions. A group is a level too."""
-    columns = read_columns(X)
-    Z, rows = encode(columns), np.arange(len(y))
-    # If each group got one action throughout, its rows cannot speak for each other.
-    mixed = not acts_as_one(logged, groups)
-    columns += read_columns(groups[:, None]) if mixed else []
-    units = rows if mixed else groups
-    return np.hstack([Z, encode_levels(columns, Z, y, logged, units, seed)])
 
 
 def _filled(numbers: Array) -> Array:

@@ -1,7 +1,7 @@
 """What a policy would return over whole episodes, by two estimates that must agree."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from numbers import Real
 from typing import Any, Literal
 
@@ -9,27 +9,19 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import validation as check
-from ..data.steps import Clock, Steps, read_steps
-from ..data.tables import read_columns, take_rows
-from ..regression.support import find_support
+from ..data.decisions import Decisions, check_probabilities
+from ..data.steps import Steps, read_steps
+from ..data.tables import take_rows
 from ..validation import Array, Seed
 from .candidates import (
     Policy,
     check_policies,
-    check_probabilities,
-    conclude,
     number,
-    rare_actions,
-    weigh,
-    with_constants,
 )
-from .comparison import Comparison, Doubt
-from .crossfit import FOLDS, forecast_actions, forecast_rewards
-from .doubts import check_reach, check_support, count_draws, leakage
-from .encoding import encode, encode_levels
-from .fitted_q import Evaluator
-from .robust import Sample, Valued, gains
-from .value import Decisions, check_randomness
+from .comparison import Comparison
+from .crossfit import FOLDS
+from .doubts import leakage
+from .judge import Judge
 
 
 def compare_returns(
@@ -102,22 +94,22 @@ def compare_returns(
     check.check_fit_size(states)
     seed = check.draw_seed(random_state) % 2**32
     steps = read_steps(states, actions, rewards, next_states, terminated, truncated)
-    clock = _clock(steps)
+    _check_episodes(steps)
     log = Decisions(
         states=take_rows(states, steps.rows),
         labels=steps.labels,
         actions=steps.actions,
         rewards=steps.rewards,
         propensities=check_probabilities(probabilities, np.size(rewards), steps.rows),
-        groups=clock.episode,
+        last=steps.last,
     )
     n = len(steps.rows)
     chosen = {
-        name: number(_ask(policy, log.states, clock), log.labels, n, lenient=True)
+        name: number(_ask(policy, log.states, steps.last), log.labels, n, lenient=True)
         for name, policy in policies.items()
     }
     leaks = leakage(policies, log.states, log.rewards)
-    found, doubts = judge_episodes(chosen, log, clock, gamma, leaks, seed)
+    found, doubts = Judge(log, float(gamma), seed).compare(chosen, leaks)
     for doubt in doubts:
         if doubt.about is None:
             warnings.warn(f"{doubt.why} {doubt.remedy}", stacklevel=2)
@@ -132,8 +124,8 @@ def check_gamma(gamma: Any) -> None:
         raise ValueError(f"gamma must be from 0 to 1; got {gamma!r}.")
 
 
-def _clock(steps: Steps) -> Clock:
-    """Number the steps, if they make up enough episodes in time order."""
+def _check_episodes(steps: Steps) -> None:
+    """Refuse steps that do not make up enough episodes in time order."""
     going = ~(steps.terminated | steps.truncated)
     if steps.last[going].sum() > 1 + going.sum() / 2:
         raise ValueError(
@@ -142,96 +134,11 @@ def _clock(steps: Steps) -> Clock:
         )
     if (count := steps.last.sum()) < FOLDS:
         raise ValueError(f"An interval needs five episodes or more; got {count}.")
-    return Clock.of(steps.last)
 
 
-def _ask(policy: Policy, states: Any, clock: Clock) -> ArrayLike:
+def _ask(policy: Policy, states: Any, last: Array) -> ArrayLike:
     """Return a policy's actions. It may compare a frame with the one before."""
     if getattr(states, "ndim", 2) <= 2:
         return policy.predict(states)
-    episodes = np.split(states, np.flatnonzero(clock.last)[:-1] + 1)
+    episodes = np.split(states, np.flatnonzero(last)[:-1] + 1)
     return np.concatenate([policy.predict(frames) for frames in episodes])
-
-
-def judge_episodes(
-    chosen: dict[str, Array],
-    log: Decisions,
-    clock: Clock,
-    gamma: float,
-    known: Sequence[Doubt],
-    seed: int,
-) -> tuple[Comparison, list[Doubt]]:
-    """Compare the actions that policies have `chosen`, each (n,), by their returns.
-
-    Returns the comparison, and the doubts about it, after those that are `known`.
-    """
-    logged, groups = log.actions, log.groups
-    # The step's number is a feature, so a time limit needs no other care.
-    columns = read_columns(log.states) + read_columns(clock.step[:, None])
-    states = encode(columns)
-    model = Evaluator(states, log, clock, float(gamma), seed)
-    returns = model.returns
-    discount = float(gamma) ** clock.step
-    levels = [
-        encode_levels(columns, states, y, logged, clock.episode, seed)
-        for y in (log.rewards, returns)
-    ]
-    Z = np.hstack([states, *levels])
-    everyone = with_constants(chosen, log.labels)
-    # One untried step can undo an episode, and a forest smooths over so few states.
-    support = find_support(states, logged, clock.episode, np.random.default_rng(seed))
-    possible = support(states)
-    possible[np.arange(len(logged)), logged] = True
-    estimated = forecast_actions(Z, logged, groups, seed) * possible
-    choices = np.array([logged, *everyone.values()])
-    hints = np.array(list(chosen.values()))
-    theirs, *forecasts = forecast_rewards(Z, returns, choices, hints, groups, seed)
-    sample = Sample(
-        earned=returns[clock.step == 0],
-        groups=groups[clock.step == 0],
-        bounds=(model.bounds[0, 0], model.bounds[1, 0]),
-        errors=returns - theirs,
-    )
-
-    def per_episode(step_gains: Array) -> Array:
-        return np.bincount(clock.episode, discount * step_gains)
-
-    rare = rare_actions(logged, log.labels)
-    draws = None
-    if log.propensities is None:  # a state that comes back draws its action anew
-        draws = count_draws(logged, groups, np.arange(len(logged)))
-    valued = {}
-    doubts = [*known, *check_randomness(log, Z, seed)]
-    for (name, actions), ours in zip(everyone.items(), forecasts, strict=True):
-        candidate = weigh(actions, logged, log.propensities, estimated)
-        weights = candidate.weights
-        unsupported = check_reach(name, candidate, clock.episode, discount, draws)
-        if not unsupported:
-            unsupported = check_support(name, candidate, returns, groups, draws)
-        if name not in rare:
-            doubts += unsupported
-        whole = first_order = per_episode(gains(returns, theirs, ours, weights))
-        # Fitted Q evaluation is slow, so it is spared where it can change no advice.
-        shifts = [0.0]
-        if name in chosen or not unsupported:
-            fit = model.fit(actions)
-            whole = per_episode(fit.gains(weights))
-        if not unsupported and (name in chosen or first_order.mean() > 0):
-            errors = model.errors(actions, fit)
-            shifts = [per_episode(error.gains(weights)).mean() for error in errors]
-        valued[name] = Valued(
-            candidate=candidate,
-            terms=sample.earned + np.array([whole, first_order]),
-            shifts=np.array(shifts),
-            supported=not unsupported,
-        )
-
-    found = conclude(valued, list(chosen), sample, doubts, rare)
-    discounted = f"discounted by {gamma:g} a step" if gamma < 1 else "not discounted"
-    found.notes.insert(
-        0,
-        f"Values are returns over the logged episodes, {discounted}. A bracket is the "
-        "hull of two estimates' intervals, and not a 95% interval. It can overstate "
-        "a gain, so trust its sign more than its ends.",
-    )
-    return found, doubts

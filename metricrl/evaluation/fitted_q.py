@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..data.returns import lambda_returns, returns_to_go
-from ..data.steps import Clock
+from ..data.decisions import Decisions
+from ..data.returns import lambda_returns, return_bounds, returns_to_go
 from ..metric import QMetric
 from ..regression.log import Log
 from ..regression.model import Regression
@@ -15,7 +15,6 @@ from ..threads import FILTERS, one_thread
 from ..validation import Array
 from .crossfit import most_telling
 from .robust import gains
-from .value import Decisions
 
 EVALUATION_CENTRES = 300
 METRIC_STEPS = 5000  # steps from which the metric is learned
@@ -42,11 +41,11 @@ class Evaluator:
     """Fit Q of one policy after another, on a log whose states are encoded as Z."""
 
     def __init__(
-        self, Z: Array, log: Decisions, clock: Clock, gamma: float, seed: int
+        self, Z: Array, log: Decisions, groups: Array, gamma: float, seed: int
     ) -> None:
         self.log = log
-        self.discounts = gamma * ~clock.last
-        self.bounds = return_bounds(log.rewards, clock, gamma)
+        self.discounts = gamma * ~log.ends
+        self.bounds = return_bounds(log, gamma)
         self.returns = returns_to_go(log.rewards, self.discounts)
         rng = np.random.default_rng(seed)
         self.signs = rng.choice([-1.0, 1.0], (DRAWS, len(Z)))
@@ -54,7 +53,7 @@ class Evaluator:
         with one_thread():
             self.regression = Regression(
                 Log(Z, self.returns[:, None], log.actions),
-                _weights(Z, log, self.returns, seed),
+                _weights(Z, log._replace(groups=groups), self.returns, seed),
                 SETTING,
                 n_actions=len(log.labels),
                 centres=EVALUATION_CENTRES,
@@ -98,34 +97,13 @@ class Evaluator:
         return Fit(targets=targets, theirs=q[steps, logged], ours=q[steps, asked])
 
 
-def return_bounds(rewards: Array, clock: Clock, gamma: float) -> Array:
-    r"""Return the least and the most, (2, n), that can be earned from each step on.
-
-    With k steps to come, the most is :math:`r (1 + \dots + \gamma^{k-2})` for the best
-    reward r of a step that goes on, plus :math:`\gamma^{k-1}` times the best of any
-    step. That is monotone in k, so only ending at once and at the horizon can be best.
-    The horizon is the longest episode if it is a time limit, which several reach.
-    """
-    longest = clock.step.max()
-    limited = gamma == 1 or np.sum(clock.step == longest) > 1
-    left = longest - clock.step if limited else np.full(len(rewards), np.inf)
-    before_last = left if gamma == 1 else (1 - gamma**left) / (1 - gamma)
-
-    def most(paid: Array) -> Array:
-        going = paid[~clock.last].max() if longest else 0
-        to_horizon = going * before_last + gamma**left * paid.max()
-        return np.maximum(to_horizon, paid[clock.last].max())
-
-    return np.array([-most(-rewards), most(rewards)])
-
-
 def _weights(Z: Array, log: Decisions, returns: Array, seed: int) -> Array:
     """Return a metric's weights, (d,), for the rewards and the returns together.
 
     Rewards are far less noisy than returns, and show features that returns hide.
     """
     few = np.random.default_rng(seed).permutation(len(Z))[:METRIC_STEPS]
-    about = {"actions": log.actions[few], "groups": log.groups[few]}
+    about = {"actions": log.actions[few], "groups": np.asarray(log.groups)[few]}
     with FILTERS, warnings.catch_warnings(action="ignore", category=UserWarning):
         metrics = [
             QMetric(random_state=seed).fit(Z[few], y[few], **about)

@@ -1,45 +1,25 @@
 """What a policy is worth, from a log of single decisions that another policy wrote."""
 
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from .. import validation as check
-from ..data.hashing import number_rows
-from ..data.tables import as_numbers
+from ..data.decisions import ESTIMATE, Decisions, read_decisions
 from ..stats import Estimate
-from ..validation import Array, Seed
+from ..validation import Seed
 from .candidates import (
-    ESTIMATE,
     Policy,
     check_policies,
-    check_probabilities,
-    conclude,
     number,
-    rare_actions,
-    weigh,
-    with_constants,
 )
-from .comparison import Comparison, Doubt
-from .crossfit import forecast_actions, forecast_rewards, state_sways
-from .doubts import RECORD, check_support, count_draws, leakage
-from .encoding import encode_log
-from .robust import Sample, Valued, gains
-
-
-class Decisions(NamedTuple):
-    """A checked log of n decisions. Each array but `labels` has shape (n,)."""
-
-    states: Any  #: A table of any kind.
-    labels: Array  #: Of the actions, sorted.
-    actions: Array  #: Numbered from 0.
-    rewards: Array
-    propensities: Array | None  #: Of those actions, if they were recorded.
-    groups: Array  #: Numbered from 0.
+from .comparison import Comparison
+from .doubts import leakage
+from .judge import Judge
 
 
 def compare_policies(
@@ -144,20 +124,10 @@ def estimate_value(
 def _read(X: Any, y: Any, actions: Any, probabilities: Any, groups: Any) -> Decisions:
     """Check a log of single decisions."""
     check.check_fit_size(X)
-    n = X.shape[0] if hasattr(X, "shape") else len(X)
-    rewards = check.check_values(y, n)
-    numbered = check.check_groups(groups, n)
-    if n < 2:
+    log = read_decisions(X, y, actions, probabilities, groups)
+    if len(log.actions) < 2:
         raise ValueError("A log of one row cannot value a policy.")
-    labels, logged = np.unique(check.check_actions(actions, n), return_inverse=True)
-    return Decisions(
-        states=X,
-        labels=labels,
-        actions=logged,
-        rewards=rewards,
-        propensities=check_probabilities(probabilities, n, slice(None)),
-        groups=np.arange(n) if numbered is None else numbered,
-    )
+    return log
 
 
 def _compare(
@@ -173,66 +143,10 @@ def _compare(
         for name, policy in policies.items()
     }
     leaks = leakage(policies, log.states, log.rewards)
-    found, doubts = judge_decisions(chosen, log, leaks, seed % 2**32, constants)
+    found, doubts = Judge(log, 1.0, seed % 2**32).compare(chosen, leaks, constants)
     for doubt in doubts:
         warnings.warn(f"{doubt.why} {doubt.remedy}", stacklevel=3)
     return found
-
-
-def judge_decisions(
-    chosen: dict[str, Array],
-    log: Decisions,
-    known: Sequence[Doubt],
-    seed: int,
-    constants: bool = True,
-) -> tuple[Comparison, list[Doubt]]:
-    """Compare the actions that policies have `chosen`, each (n,), by their rewards.
-
-    Returns the comparison, and the doubts about it, after those that are `known`.
-    """
-    y, logged, groups = log.rewards, log.actions, log.groups
-    Z = encode_log(log.states, y, logged, groups, seed)
-    everyone = with_constants(chosen, log.labels) if constants else chosen
-    rare = rare_actions(logged, log.labels) if constants else []
-    estimated = draws = None
-    if log.propensities is None:
-        estimated = forecast_actions(Z, logged, groups, seed)
-        draws = count_draws(logged, groups, number_rows(as_numbers(log.states)))
-    choices = np.array([logged, *everyone.values()])
-    hints = np.array(list(chosen.values()))
-    theirs, *forecasts = forecast_rewards(Z, y, choices, hints, groups, seed)
-
-    valued = {}
-    doubts = [*known, *check_randomness(log, Z, seed)]
-    for (name, actions), ours in zip(everyone.items(), forecasts, strict=True):
-        candidate = weigh(actions, logged, log.propensities, estimated)
-        terms = y + gains(y, theirs, ours, candidate.weights)
-        valued[name] = Valued(candidate, terms[None])
-        if name not in rare:
-            doubts += check_support(name, candidate, y, groups, draws)
-
-    errors = y - theirs
-    sample = Sample(earned=y, groups=groups, bounds=(y.min(), y.max()), errors=errors)
-    found = conclude(valued, list(chosen), sample, doubts, rare)
-    over = "rows" if groups.max() + 1 == len(y) else "groups"
-    found.notes.insert(
-        0,
-        "Values are mean rewards for one step, not returns. Brackets hold 95% "
-        f"intervals, over {over}.",
-    )
-    return found, doubts
-
-
-def check_randomness(log: Decisions, Z: Array, seed: int) -> list[Doubt]:
-    """Return a doubt if the recorded propensities ignore encoded states that matter."""
-    p, logged = log.propensities, log.actions
-    if p is None or p.max() == 1:
-        return []
-    by_action = np.bincount(logged, p) / np.bincount(logged)
-    if np.allclose(p, by_action[logged]) and state_sways(Z, logged, log.groups, seed):
-        why = "The probabilities ignore the state, but the logged actions do not."
-        return [Doubt(why=why, remedy=RECORD)]
-    return []
 
 
 class _ValueScorer:

@@ -9,8 +9,9 @@ from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import Lasso, LassoCV
 
-from ..data.hashing import hash_rows
+from ..data.decisions import Decisions
 from ..policy import MemoryPolicy
+from ..policy.greedy import Seen
 from ..threads import FILTERS
 from ..validation import Array, Seed, check_choice
 
@@ -63,10 +64,9 @@ class RegressionPolicy(MemoryPolicy):
         self.model = model
         self.random_state = random_state
 
-    def _prepare(
-        self, X: ArrayLike, q: Array, labels: Array, groups: Array | None
-    ) -> None:
+    def _prepare(self, X: ArrayLike, log: Decisions) -> Array:
         check_choice(self.model, "model", MODELS)
+        return log.states
 
     def _remember(self, features: Array, q: Array, labels: Array) -> None:
         super()._remember(features, q, labels)
@@ -77,8 +77,5 @@ class RegressionPolicy(MemoryPolicy):
             warnings.filterwarnings("ignore", "Some inputs do not have OOB scores")
             self.models_ = MODELS[self.model](logs, self._seed)
 
-    def _estimate(
-        self, X: ArrayLike, states: Array, lower_bound: bool
-    ) -> tuple[Array, Array]:
-        q = np.column_stack([model.predict(states) for model in self.models_])
-        return q, hash_rows(states, self._seed)
+    def _estimate(self, seen: Seen, lower_bound: bool) -> Array:
+        return np.column_stack([model.predict(seen.features) for model in self.models_])

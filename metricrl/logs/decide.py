@@ -11,11 +11,11 @@ from sklearn.pipeline import make_pipeline
 from tqdm import tqdm
 
 from ..control import FittedQ
-from ..data.steps import Clock
+from ..data.decisions import Decisions
 from ..evaluation.candidates import number
 from ..evaluation.crossfit import FOLDS, folds
-from ..evaluation.episodes import check_gamma, judge_episodes
-from ..evaluation.value import Decisions, judge_decisions
+from ..evaluation.episodes import check_gamma
+from ..evaluation.judge import Judge
 from ..metric import QMetric
 from ..policy import KernelPolicy
 from ..threads import FILTERS
@@ -122,20 +122,14 @@ def from_log(
     )
     # What the fits would warn of, the report says once and in the caller's terms.
     with bar, FILTERS, warnings.catch_warnings(action="ignore", category=UserWarning):
-        for fit, held in folds(decisions.groups, seed):
+        for fit, held in folds(np.asarray(decisions.groups), seed):
             decided = _fit(table, fit, gamma, seed).predict(table.states.iloc[held])
             chosen[held] = number(decided, decisions.labels, len(held), lenient=False)
             bar.update()
         policy = _fit(table, np.arange(n), gamma, seed)
         bar.update()
-        new = {"new": chosen}
-        if table.episodes is None:
-            comparison, _ = judge_decisions(new, decisions, notes.doubts, seed)
-        else:
-            clock = Clock.of(_ends(table.episodes))
-            comparison, _ = judge_episodes(
-                new, decisions, clock, gamma, notes.doubts, seed
-            )
+        judge = Judge(decisions, float(gamma), seed)
+        comparison, _ = judge.compare({"new": chosen}, notes.doubts)
         bar.update()
     return Report(
         policy=policy,
@@ -157,6 +151,7 @@ def _decisions(table: Table) -> Decisions:
         rewards=table.rewards,
         propensities=table.propensities,
         groups=next(each for each in units if each is not None),
+        last=None if table.episodes is None else _ends(table.episodes),
     )
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..control import FittedQ
 from ..evaluation.comparison import Comparison, paragraph, some
-from ..metric.routing import final_step, importances
+from ..metric.sources import final_step, importances
 from ..policy import KernelPolicy
 
 if TYPE_CHECKING:

@@ -9,6 +9,7 @@ from joblib import Parallel, delayed
 from ..regression.log import Log
 from ..regression.nystrom import Setting, at_width
 from ..regression.tuning import CLEAR, FOLDS, Folds
+from ..stats import z_score
 from ..validation import Array
 
 JUDGE_CENTRES = 100  # of the small regression that judges a metric
@@ -90,7 +91,9 @@ def _draw(folds: Folds, path: Path, rng: np.random.Generator) -> Curve:
     errors = misses.mean(axis=2)
     best_misses = misses.reshape(errors.size, -1)[errors.argmin()]
     gains = (folds.Y**2).sum(axis=1) - best_misses
-    return Curve(folds=folds, metrics=by_stop, errors=errors, z=folds.z_score(gains))
+    return Curve(
+        folds=folds, metrics=by_stop, errors=errors, z=z_score(gains, folds.groups)
+    )
 
 
 def _misses(folds: Folds, metrics: Array, ridges: tuple[float, ...]) -> Array:

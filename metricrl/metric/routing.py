@@ -1,6 +1,5 @@
 """Use any transformer as a metric, and get `actions` to the steps that take it."""
 
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import product
@@ -12,16 +11,16 @@ from sklearn import config_context
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import KFold
-from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import TargetEncoder
 from sklearn.utils.metadata_routing import get_routing_for_object
-from sklearn.utils.validation import check_is_fitted, has_fit_parameter
+from sklearn.utils.validation import has_fit_parameter
 
-from ..kernel import weigh
+from ..data.decisions import Decisions
+from ..kernel import form_of, weigh
 from ..validation import Array, check_states
 from .base import LearnedMetric
 from .increments import IncrementMetric
-from .sources import trace
+from .pipelines import is_estimator, split, steps_of
 
 Estimator = TypeVar("Estimator")
 
@@ -45,14 +44,10 @@ class Regressor(Protocol):
 
 def _parts(estimator: BaseEstimator) -> list[BaseEstimator]:
     """List an estimator and all those inside it, but for the frozen ones."""
-    parts = [estimator, *filter(_is_estimator, estimator.get_params().values())]
+    parts = [estimator, *filter(is_estimator, estimator.get_params().values())]
     frozen = [part for part in parts if isinstance(part, FrozenEstimator)]
     spared = [*frozen, *(inner for part in frozen for inner in _parts(part.estimator))]
     return [part for part in parts if not any(part is other for other in spared)]
-
-
-def _is_estimator(value: object) -> bool:
-    return hasattr(value, "fit") and hasattr(value, "get_params")
 
 
 def seeded_clone(estimator: Estimator, seed: int) -> Estimator:
@@ -75,7 +70,7 @@ def _shuffles_unseeded(part: Any) -> bool:
 
 def check_metric(metric: object) -> None:
     """Refuse a metric that is neither None nor a transformer."""
-    usable = _is_estimator(metric) and hasattr(metric, "transform")
+    usable = is_estimator(metric) and hasattr(metric, "transform")
     if metric is not None and (not usable or isinstance(metric, type)):
         raise TypeError(
             f"metric must be None or a transformer such as QMetric(); got {metric!r}."
@@ -84,8 +79,11 @@ def check_metric(metric: object) -> None:
 
 def fit_metric(
     metric: Transformer, X: ArrayLike, y: Array, seed: int, **metadata: Array | None
-) -> Transformer:
-    """Fit a clone of `metric`; each piece of metadata goes wherever it is accepted."""
+) -> tuple[Transformer, Any]:
+    """Fit a clone of `metric`; each piece of metadata goes wherever it is accepted.
+
+    Returns that clone, and what its last step was given.
+    """
     metric = seeded_clone(metric, seed)
     metadata = {name: value for name, value in metadata.items() if value is not None}
     for part in _parts(metric):
@@ -99,19 +97,23 @@ def fit_metric(
     steps = steps_of(metric)
     for step in steps:
         X = _fit_step(step, X, y, metadata, transform=step is not steps[-1])
-    return metric
+    return metric, X
 
 
-def steps_of(metric: Any) -> list[Any]:
-    """List the steps of a pipeline, and of those in it; or else the metric alone."""
-    if isinstance(metric, Pipeline):
-        return [inner for _, step in metric.steps for inner in steps_of(step)]
-    return [metric] if _is_estimator(metric) else []  # "passthrough"
+def fit_features(
+    metric: Transformer | None, X: ArrayLike, log: Decisions, seed: int
+) -> tuple[Transformer | None, Array]:
+    """Fit a clone of any metric to a log, whose states the caller gave as X.
 
-
-def last_step(metric: Any) -> Any:
-    """Return the step that ends a pipeline, or else `metric` itself."""
-    return [metric, *steps_of(metric)][-1]
+    Returns it, and the features of those states, before a learned metric weighs them.
+    """
+    if metric is None:
+        return None, log.states
+    metadata = {"actions": log.taken, "groups": log.groups}
+    fitted, given = fit_metric(metric, X, log.rewards, seed, **metadata)
+    if split(fitted)[1] is not None or not steps_of(fitted):
+        return fitted, _dense(given)
+    return fitted, _dense(steps_of(fitted)[-1].transform(given))
 
 
 def _fit_step(step: Any, X: Any, y: Array, metadata: Any, transform: bool) -> Any:
@@ -133,7 +135,7 @@ def _fit_step(step: Any, X: Any, y: Array, metadata: Any, transform: bool) -> An
         if transform and hasattr(step, "fit_transform"):
             return step.fit_transform(X, y, **wanted)
         step.fit(X, y, **wanted)
-    return step.transform(X) if transform else None
+    return step.transform(X) if transform else X
 
 
 class _UnroutedEncoder(TargetEncoder):
@@ -173,49 +175,20 @@ def embed(metric: Transformer | None, X: ArrayLike, states: Array) -> Array:
         return states
     if isinstance(metric, LearnedMetric):
         return weigh(states, metric._metric)
-    Z = metric.transform(X)
-    return check_states(
-        sparse.csr_array(Z).toarray() if sparse.issparse(Z) else Z,
-        "the metric's output",
-    )
+    return _dense(metric.transform(X))
 
 
-def importances(metric: Any, *, decision: bool = False) -> dict[str, float]:
-    """Say how much each of the caller's columns matters, the heaviest first.
+def weighted(metric: Transformer | None, features: Array) -> Array:
+    """Map the features of a fitted metric or None to where its distance is Euclidean.
 
-    The features that a pipeline makes from a column, such as "crop_rye" and
-    "crop_oats" from "crop", are added up under its name.
-
-    Parameters
-    ----------
-    metric : fitted QMetric or IncrementMetric, or a pipeline that ends in one
-        Such as the ``metric_`` of a policy.
-    decision : bool, default=False
-        Give ``decision_importances_`` in place of ``feature_importances_``.
-
-    Returns
-    -------
-    dict
-        From each name to its share. Columns that had none are "x0", "x1" and so on.
+    Behind a pipeline, features of weight 0 stay, as zeros. Pickles rely on that.
     """
-    last = final_step(metric)
-    shares = last.decision_importances_ if decision else last.feature_importances_
-    names = getattr(last, "feature_names_in_", [f"x{i}" for i in range(len(shares))])
-    with suppress(AttributeError):  # a step need not name its output
-        names = trace(steps_of(metric)[:-1]) or names
-    totals: Any = Counter()
-    for name, share in zip(names, shares.tolist(), strict=True):
-        totals[name] += share
-    return dict(totals.most_common())
+    learned = split(metric)[1]
+    if learned is None or learned is metric:
+        return embed(learned, features, features)
+    return form_of(learned._metric).apply(features, learned._metric)
 
 
-def final_step(metric: Any) -> Any:
-    """Return the `last_step`, which must be a fitted metric with weights."""
-    last = last_step(metric)
-    check_is_fitted(last)
-    if not hasattr(last, "feature_importances_"):
-        raise TypeError(
-            f"{type(last).__name__} has no weights. Pass the metric_ of an agent or "
-            "a policy: a QMetric, or a pipeline that ends in one."
-        )
-    return last
+def _dense(Z: Any) -> Array:
+    dense = sparse.csr_array(Z).toarray() if sparse.issparse(Z) else Z
+    return check_states(dense, "the metric's output")

@@ -1,13 +1,59 @@
-"""Trace a pipeline's features back to the caller's columns."""
+"""Trace a pipeline's features, and their weights, back to the caller's columns."""
 
 import re
+from collections import Counter
+from contextlib import suppress
 from copy import copy
 from typing import Any
 
 import numpy as np
 from sklearn.compose import ColumnTransformer
 from sklearn.frozen import FrozenEstimator
-from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.pipeline import FeatureUnion
+from sklearn.utils.validation import check_is_fitted
+
+from .pipelines import steps_of
+
+
+def importances(metric: Any, *, decision: bool = False) -> dict[str, float]:
+    """Say how much each of the caller's columns matters, the heaviest first.
+
+    The features that a pipeline makes from a column, such as "crop_rye" and
+    "crop_oats" from "crop", are added up under its name.
+
+    Parameters
+    ----------
+    metric : fitted QMetric or IncrementMetric, or a pipeline that ends in one
+        Such as the ``metric_`` of a policy.
+    decision : bool, default=False
+        Give ``decision_importances_`` in place of ``feature_importances_``.
+
+    Returns
+    -------
+    dict
+        From each name to its share. Columns that had none are "x0", "x1" and so on.
+    """
+    last = final_step(metric)
+    shares = last.decision_importances_ if decision else last.feature_importances_
+    names = getattr(last, "feature_names_in_", [f"x{i}" for i in range(len(shares))])
+    with suppress(AttributeError):  # a step need not name its output
+        names = trace(steps_of(metric)[:-1]) or names
+    totals: Any = Counter()
+    for name, share in zip(names, shares.tolist(), strict=True):
+        totals[name] += share
+    return dict(totals.most_common())
+
+
+def final_step(metric: Any) -> Any:
+    """Return the step that ends a pipeline: a fitted metric with weights."""
+    last = [metric, *steps_of(metric)][-1]
+    check_is_fitted(last)
+    if not hasattr(last, "feature_importances_"):
+        raise TypeError(
+            f"{type(last).__name__} has no weights. Pass the metric_ of an agent or "
+            "a policy: a QMetric, or a pipeline that ends in one."
+        )
+    return last
 
 
 def trace(steps: list[Any], names: Any = None) -> list[Any]:
@@ -29,12 +75,6 @@ def trace(steps: list[Any], names: Any = None) -> list[Any]:
     return sources
 
 
-def _leaves(transformer: Any) -> list[Any]:
-    if isinstance(transformer, Pipeline):
-        return [leaf for _, step in transformer.steps for leaf in _leaves(step)]
-    return [] if transformer in (None, "passthrough") else [transformer]
-
-
 def _inputs(step: Any, names: list[Any], count: int) -> list[Any]:
     """Return the one input that each of a step's `count` outputs came from, or None.
 
@@ -45,13 +85,13 @@ def _inputs(step: Any, names: list[Any], count: int) -> list[Any]:
         return [step.output_to_input_[name] for name in step.get_feature_names_out()]
     if isinstance(step, FeatureUnion):
         parts = (part for _, part in step.transformer_list if part != "drop")
-        return [c for part in parts for c in trace(_leaves(part), names)]
+        return [c for part in parts for c in trace(steps_of(part), names)]
     if isinstance(step, ColumnTransformer):
         found: list[Any] = [None] * count
         for label, part, columns in step.transformers_:
             places = step.output_indices_[label]
             if places.stop > places.start:
-                found[places] = trace(_leaves(part), _selected(names, columns))
+                found[places] = trace(steps_of(part), _selected(names, columns))
         return found
     # Ask a copy to name its outputs after marks that no level or suffix can mimic.
     unnamed = copy(step)

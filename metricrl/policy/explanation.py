@@ -10,9 +10,9 @@ import numpy as np
 from scipy import sparse
 
 from ..data.hashing import draws
-from ..metric.routing import importances
+from ..metric.sources import importances
 from ..validation import Array, Label, check_count, column_names
-from .greedy import GreedyPolicy
+from .greedy import GreedyPolicy, Seen
 
 SHOWN = 4  # columns, at most, whose values an explanation gives
 MATTERS = 0.05  # the share of the metric's weight that such a column needs
@@ -98,11 +98,11 @@ class ExplainedPolicy(GreedyPolicy):
             n_neighbors = getattr(self, "n_neighbors", 3)
         count = check_count(n_neighbors, "n_neighbors")
         X = self._as_table(x)
-        states = self._states(X)
-        if len(states) != 1:
-            raise ValueError(f"explain takes one state; got {len(states)}.")
-        (bounds,), keys = self._estimate(X, states, lower_bound=True)
-        log, actions = self._recall(X, states), self.actions_.tolist()
+        seen = self._see(X)
+        if len(seen.keys) != 1:
+            raise ValueError(f"explain takes one state; got {len(seen.keys)}.")
+        (bounds,) = self._estimate(seen, lower_bound=True)
+        log, actions = self._recall(seen), self.actions_.tolist()
         distances = np.linalg.norm(log.offsets, axis=1)
         labels = log.rows if self._labels is None else self._labels[log.rows]
 
@@ -110,14 +110,14 @@ class ExplainedPolicy(GreedyPolicy):
         cells = {}
         for column, action in enumerate(actions):
             own = np.flatnonzero(log.actions == action)
-            lottery = draws(keys + column, len(own))[0]  # as for the nearest neighbours
+            lottery = draws(seen.keys + column, len(own))[0]  # as for the neighbours
             shown = own[np.lexsort((lottery, distances[own]))][:count]
             nearest[action] = []
             for label, j in zip(labels[shown].tolist(), shown, strict=True):
                 nearest[action].append((label, distances.item(j), log.earned.item(j)))
                 cells[label] = _row(self._cells, log.rows[j])
         said = Explanation(
-            action=self.predict(X).tolist()[0],
+            action=self._choose(seen).tolist()[0],
             q=dict(zip(actions, log.q.tolist(), strict=True)),
             caution=dict(zip(actions, (log.q - bounds).tolist(), strict=True)),
             nearest=nearest,
@@ -190,7 +190,7 @@ class ExplainedPolicy(GreedyPolicy):
                 row[name] = row[name].astype(int if kind == "i" else bool)
         return row
 
-    def _recall(self, X: Any, states: Array) -> Recalled:
+    def _recall(self, seen: Seen) -> Recalled:
         """Return one state's Q, and the logged decisions."""
         raise NotImplementedError
 

@@ -1,31 +1,33 @@
 """The policy that we recommend: the regression of Q, under the metric."""
 
 import warnings
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from ..metric.base import LearnedMetric, with_zeros
-from ..metric.routing import Transformer, embed, last_step
+from ..metric.base import with_zeros
+from ..metric.pipelines import steps_of
+from ..metric.routing import Transformer, fit_features, weighted
 from ..regression.log import Log
-from ..regression.model import regress
+from ..regression.model import KernelQ, regress
 from ..regression.nystrom import Setting
 from ..regression.scaling import fences, per_unit, soften, standardize
 from ..regression.support import Support, find_support
 from ..regression.trend import Trend, find_trend
 from ..regression.tuning import tune
 from ..stats import find_wild
-from ..validation import Array, Seed, check_table_size
+from ..validation import Array, Seed, all_or_nothing, check_table_size, draw_seed
 from .explanation import ExplainedPolicy, Recalled
-from .greedy import MetricPolicy, range_of, warn_if_far
+from .greedy import Seen, range_of, warn_if_far
+from .memory import DecisionPolicy
+from .seen import fingerprints
 
 POLICY_CENTRES = 1500  # of a large log; and the rows that a setting is first tuned on
 
 
-class KernelPolicy(MetricPolicy, ExplainedPolicy):
+class KernelPolicy(DecisionPolicy, ExplainedPolicy):
     r"""Estimate Q by kernel ridge regression under a metric, and act greedily.
 
     .. math:: \hat Q(x, a) = b_a + \sum_c w_{ca} \exp\big(-(d(x, c) / \ell)^p\big)
@@ -76,7 +78,6 @@ class KernelPolicy(MetricPolicy, ExplainedPolicy):
 
     _support: Support | None = None  # unless the log chose alike everywhere
     _trend: Trend | None = None  # if held-out rows bore one out
-    _detrended: Array  # each remembered Q-value, less that trend
 
     def __init__(
         self, metric: Transformer | None = None, *, random_state: Seed = None
@@ -90,147 +91,147 @@ class KernelPolicy(MetricPolicy, ExplainedPolicy):
         check_is_fitted(self)
         return None if self._trend is None else self._trend.slopes
 
-    def _unweighted(self, X: ArrayLike, states: Array) -> Array:
-        """Return the features as they are before a learned metric drops any."""
-        metric: Any = self.metric_
-        if isinstance(metric, Pipeline) and isinstance(metric[-1], LearnedMetric):
-            return embed(metric[:-1], X, states) if len(metric) > 1 else states
-        return states if isinstance(metric, LearnedMetric) else embed(metric, X, states)
+    def fit(
+        self,
+        X: ArrayLike,
+        y: ArrayLike,
+        *,
+        actions: ArrayLike,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Learn from a log, as :meth:`NeighborPolicy.fit` does."""
+        with all_or_nothing(self):
+            log = self._read(X, y, actions, groups)
+            check_table_size(len(log.actions), "rows", len(log.labels), "actions")
+            seed = draw_seed(self.random_state)
 
-    def _prepare(
-        self, X: ArrayLike, q: Array, labels: Array, groups: Array | None
-    ) -> None:
-        check_table_size(len(q), "rows", len(np.unique(labels)), "actions")
-        super()._prepare(X, q, labels, groups)
-        self._groups = groups
-        self._rows: tuple[Array, ...] = ()  # the features, the Q-values and the actions
-        self._support = self._trend = None
-
-    def _add(self, X: ArrayLike, states: Array, q: Array, labels: Array) -> None:
-        """Fit the kernel. If there is a trend, fit the kernel to Q less that."""
-        first, known = not self._rows, self.actions_
-        self._remember(self._features(X, states), q, labels)
-        all_features = self._unweighted(X, states)
-        actions = self.actions_.searchsorted(labels)
-        if first:
-            self._learn_once(all_features, actions)
-        else:
-            self._extend(all_features, actions, np.isin(self.actions_, known))
-        if self._trend is not None:
-            linear = self._trend(all_features)[np.arange(len(q)), actions]
-            self._detrended = np.append(self._detrended, q - linear)
-            self._fit_kernel(self._detrended)
-        elif not first:
-            self._fit_kernel(self._earned)
-
-    def _learn_once(self, all_features: Array, actions: Array) -> None:
-        """Find the support, a first Q, and any trend in all the features, (n, d)."""
-        rng = np.random.default_rng(self._seed)
-        support = find_support(all_features, actions, self._groups, rng)
-        self._support = support if len(support.counts) > 1 else None
-        self._fit_kernel(self._earned)
-
-        self._trend = self._find_trend(all_features)
-        self._detrended = np.empty(0)
-
-    def _find_trend(self, all_features: Array) -> Trend | None:
-        log = self._log(self._earned)
-        whole = log._replace(Z=all_features)
-        rows = whole.originals()
-        if len(rows) < len(log.Z):  # or a large log is copied in vain
-            whole, log = whole.take(rows), log.take(rows)
-        log = log._replace(groups=whole.held_together().groups)
-        weights = getattr(last_step(self.metric_), "feature_importances_", np.ones(1))
-        return find_trend(
-            whole.Z,
-            log,
-            self._theta(log),
-            Setting(**self.setting_),
-            centres=POLICY_CENTRES,
-            n_weights=int(np.count_nonzero(weights)) if np.ptp(weights) else 0,
-            rng=np.random.default_rng(self._seed),
-        )
-
-    def _extend(self, all_features: Array, actions: Array, known: Array) -> None:
-        """Count more rows in the support, and make room for actions not yet `known`."""
-        if self._support is not None:
-            counts = with_zeros(self._support.counts, known).astype(int)
-            self._support = self._support._replace(counts=counts).add(
-                all_features, actions
+            # 1. The metric, and the states under it.
+            metric, features = fit_features(self.metric, X, log, seed)
+            Z = weighted(metric, features)
+            limits = fences(Z)
+            rows = Log(
+                soften(Z, *limits), log.rewards[:, None], log.actions, log.groups
             )
-        if self._trend is not None:
-            slopes = with_zeros(self._trend.slopes.T, known).T
-            self._trend = self._trend._replace(slopes=slopes)
 
-    def _remember(self, features: Array, q: Array, labels: Array) -> None:
-        if not self._rows:
-            self._fences = fences(features)
-            self._range = range_of(features)
-        self._range = range_of(np.concatenate([self._range, range_of(features)]))
-        rows = [soften(features, *self._fences), q.copy(), labels.copy()]
-        if self._rows:
-            if self._groups is not None:  # each new row is its own group
-                new = self._groups.max() + 1 + np.arange(len(q))
-                self._groups = np.concatenate([self._groups, new])
-            rows = [np.concatenate(pair) for pair in zip(self._rows, rows, strict=True)]
-        _, q, labels = self._rows = tuple(rows)
-        self.actions_, actions = np.unique(labels, return_inverse=True)
-        self._q_size = np.abs(q).max()
-        _warn_if_wild(q, actions, self._labels)
+            # 2. Two things that see every feature: the support, and a linear trend.
+            rng = np.random.default_rng(seed)
+            support = find_support(features, log.actions, log.groups, rng)
+            trend = _find_trend(features, rows, metric, seed)
+            left = log.rewards - along(trend, features, log.actions)
 
-    @property
-    def _earned(self) -> Array:
-        _, q, _ = self._rows
-        return q
+            # 3. The kernel regression of what the trend leaves.
+            q, setting = _fit_kernel(rows._replace(Y=left[:, None]), metric, seed)
 
-    def _log(self, y: Array) -> Log:
-        """Return the remembered rows, with the targets y, (n,)."""
-        Z, _, labels = self._rows
-        return Log(Z, y[:, None], self.actions_.searchsorted(labels), self._groups)
+            self.metric_, self.actions_, self.setting_ = metric, log.labels, setting
+            self._q, self._trend, self._detrended = q, trend, left
+            self._support = support if len(support.counts) > 1 else None
+            self._fences, self._range = limits, range_of(Z)
+            self._rows = rows.Z, log.rewards.copy(), log.taken
+            self._groups, self._seed = log.groups, seed
+            self._q_size = np.abs(log.rewards).max()
+            self._seen = fingerprints(X, log.rewards)
+            self._note_rows(X)
+            _warn_if_wild(log.rewards, log.actions, self._labels)
+        return self
 
-    def _theta(self, log: Log) -> Array:
-        """Return the weights that the features still need. A metric's have theirs."""
-        if self.metric_ is not None:
-            return np.ones(log.Z.shape[1])
-        return per_unit(standardize(log.Z, np.float32)[1]) ** 2
+    def partial_fit(self, X: ArrayLike, y: ArrayLike, *, actions: ArrayLike) -> Self:
+        """Add rows. Keep the metric, the trend and the regions, and fit Q again."""
+        if not hasattr(self, "actions_"):
+            return self.fit(X, y, actions=actions)
+        log = self._read_more(X, y, actions)
+        with all_or_nothing(self):
+            features, new = log.states, weighted(self.metric_, log.states)
+            added = soften(new, *self._fences), log.rewards, log.taken
+            Z, earned, taken = map(np.concatenate, zip(self._rows, added, strict=True))
+            labels, codes = np.unique(taken, return_inverse=True)
+            known, latest = np.isin(labels, self.actions_), codes[-len(new) :]
 
-    @np.errstate(under="ignore")
-    def _fit_kernel(self, y: Array) -> None:
-        """Tune the kernel regression to targets, (n,), and fit it."""
-        log = self._log(y).without_copies()
-        theta, rng = self._theta(log), np.random.default_rng(self._seed)
-        setting = tune(log.held_together(), theta, POLICY_CENTRES, rng)
-        self._q = regress(log, theta, setting, POLICY_CENTRES, self._seed)
-        self.setting_ = setting._asdict()
+            support, trend, groups = self._support, self._trend, self._groups
+            if support is not None:
+                counts = with_zeros(support.counts, known).astype(int)
+                support = support._replace(counts=counts).add(features, latest)
+            left = earned
+            if trend is not None:
+                trend = trend._replace(slopes=with_zeros(trend.slopes.T, known).T)
+                more = log.rewards - along(trend, features, latest)
+                left = np.append(self._detrended, more)
+            if groups is not None:  # each new row is its own group
+                groups = np.append(groups, groups.max() + 1 + np.arange(len(new)))
+            rows = Log(Z, left[:, None], codes, groups)
 
-    def _estimate(
-        self, X: ArrayLike, states: Array, lower_bound: bool
-    ) -> tuple[Array, Array]:
-        Z = self._features(X, states)
+            self._q, self.setting_ = _fit_kernel(rows, self.metric_, self._seed)
+            self._support, self._trend, self._detrended = support, trend, left
+            self._range = range_of(np.concatenate([self._range, new]))
+            self._rows, self._groups, self.actions_ = (Z, earned, taken), groups, labels
+            self._q_size = np.abs(earned).max()
+            self._seen = np.append(self._seen, fingerprints(X, log.rewards))
+            self._note_rows(X, more=True)
+            _warn_if_wild(earned, codes, self._labels)
+        return self
+
+    def _estimate(self, seen: Seen, lower_bound: bool) -> Array:
+        Z = weighted(self.metric_, seen.features)
         warn_if_far(Z, self._range)
         with np.errstate(under="ignore"):
             q = self._q(soften(Z, *self._fences), lower_bound)
-        support = self._support if lower_bound else None
-        if self._trend is not None or support is not None:
-            all_features = self._unweighted(X, states)
         if self._trend is not None:
-            q += self._trend(all_features)
-        if support is not None:
-            q = np.where(support(all_features), q, -np.inf)
-        return q, self._keys(states, Z)
+            q += self._trend(seen.features)
+        if lower_bound and self._support is not None:
+            q = np.where(self._support(seen.features), q, -np.inf)
+        return q
 
-    def _recall(self, X: ArrayLike, states: Array) -> Recalled:
+    def _recall(self, seen: Seen) -> Recalled:
         logged, earned, actions = self._rows
-        offsets = logged - soften(self._features(X, states), *self._fences)
+        offsets = logged - soften(weighted(self.metric_, seen.features), *self._fences)
         if self.metric_ is None:
             offsets *= per_unit(standardize(logged)[1])
-        return Recalled(
-            q=self.q_values(X)[0],
-            offsets=offsets,
-            actions=actions,
-            earned=earned,
-            rows=np.arange(len(logged)),
-        )
+        (q,) = self._estimate(seen, lower_bound=False)
+        return Recalled(q, offsets, actions, earned, rows=np.arange(len(logged)))
+
+
+def along(trend: Trend | None, features: Array, actions: Array) -> Array | float:
+    """Return what any trend adds to Q, (n,), at some states and their actions."""
+    return 0.0 if trend is None else trend(features)[np.arange(len(actions)), actions]
+
+
+def _find_trend(
+    features: Array, log: Log, metric: Transformer | None, seed: int
+) -> Trend | None:
+    setting = Setting(**_fit_kernel(log, metric, seed)[1])
+    whole = log._replace(Z=features)
+    rows = whole.originals()
+    if len(rows) < len(log.Z):  # or a large log is copied in vain
+        whole, log = whole.take(rows), log.take(rows)
+    log = log._replace(groups=whole.held_together().groups)
+    last = [metric, *steps_of(metric)][-1]
+    weights = getattr(last, "feature_importances_", np.ones(1))
+    return find_trend(
+        whole.Z,
+        log,
+        _theta(log, metric),
+        setting,
+        centres=POLICY_CENTRES,
+        n_weights=int(np.count_nonzero(weights)) if np.ptp(weights) else 0,
+        rng=np.random.default_rng(seed),
+    )
+
+
+def _theta(log: Log, metric: Transformer | None) -> Array:
+    """Return the weights that the features still need. A metric's have theirs."""
+    if metric is not None:
+        return np.ones(log.Z.shape[1])
+    return per_unit(standardize(log.Z, np.float32)[1]) ** 2
+
+
+@np.errstate(under="ignore")
+def _fit_kernel(
+    log: Log, metric: Transformer | None, seed: int
+) -> tuple[KernelQ, dict[str, Any]]:
+    """Tune the kernel regression to a log, and return its fit and its setting."""
+    log = log.without_copies()
+    theta, rng = _theta(log, metric), np.random.default_rng(seed)
+    setting = tune(log.held_together(), theta, POLICY_CENTRES, rng)
+    return regress(log, theta, setting, POLICY_CENTRES, seed), setting._asdict()
 
 
 def _warn_if_wild(q: Array, actions: Array, rows: Array | None) -> None:
@@ -241,5 +242,5 @@ def _warn_if_wild(q: Array, actions: Array, rows: Array | None) -> None:
         warnings.warn(
             f"The reward in row {row}, {q[wildest]:g}, holds most of the variance "
             "of y. Q is a mean, so it rests on that row. Remove it if it is a mistake.",
-            stacklevel=5,
+            stacklevel=3,
         )

@@ -7,18 +7,20 @@ from scipy.spatial.distance import cdist
 from sklearn.neighbors import NearestNeighbors
 from sklearn.utils import gen_batches
 
-from ..data.hashing import draws, hash_rows
-from ..metric.routing import Transformer
+from ..data.decisions import Decisions
+from ..data.hashing import draws
+from ..metric.routing import Transformer, fit_features, weighted
 from ..validation import Array, Label, Seed, check_choice, check_count
 from .explanation import ExplainedPolicy, Recalled
-from .greedy import MemoryPolicy, MetricPolicy, warn_if_far
+from .greedy import Seen, range_of, warn_if_far
+from .memory import MemoryPolicy
 
 TIE = 1e-9  # squared distances this close, relatively, are equal
 LARGE = 32  # states in a batch that repays setting up a fast search
 CELLS = 2**21  # the most distances that are held at once
 
 
-class NeighborPolicy(MetricPolicy, ExplainedPolicy):
+class NeighborPolicy(MemoryPolicy, ExplainedPolicy):
     r"""The paper's agent: Q is that of the nearest states that took the action.
 
     .. math:: \hat Q(x, a) = \frac1k \sum_{j \in N_k(x, a)} q_j
@@ -59,36 +61,38 @@ class NeighborPolicy(MetricPolicy, ExplainedPolicy):
         self.n_neighbors = n_neighbors
         self.random_state = random_state
 
-    def _prepare(
-        self, X: ArrayLike, q: Array, labels: Array, groups: Array | None
-    ) -> None:
+    def _prepare(self, X: ArrayLike, log: Decisions) -> Array:
         self._k = check_count(self.n_neighbors, "n_neighbors")
-        self._taken = labels[:0]  # every row's action, in the log's order
-        super()._prepare(X, q, labels, groups)
+        self._taken = log.labels[:0]  # every row's action, in the log's order
+        self.metric_, features = fit_features(self.metric, X, log, self._seed)
+        return features
 
     def _remember(self, features: Array, q: Array, labels: Array) -> None:
+        Z = self._weigh(features)
+        earlier = [self._range] if len(self.actions_) else []
+        self._range: Array = range_of(np.concatenate([*earlier, range_of(Z)]))
         self._taken = np.concatenate([self._taken, labels])
-        super()._remember(features, q, labels)
+        super()._remember(Z, q, labels)
 
-    def _estimate(
-        self, X: ArrayLike, states: Array, lower_bound: bool
-    ) -> tuple[Array, Array]:
-        Z = self._features(X, states)
+    def _weigh(self, features: Array) -> Array:
+        return weighted(self.metric_, features)
+
+    def _estimate(self, seen: Seen, lower_bound: bool) -> Array:
+        Z = self._weigh(seen.features)
         warn_if_far(Z, self._range)
-        keys = self._keys(states, Z)
         q = np.empty((len(Z), len(self.actions_)))
         for column, action in enumerate(self.actions_.tolist()):
             memory, values = self._memory[action]
-            q[:, column] = neighbor_mean(memory, values, Z, keys + column, self._k)
-        return q, keys
+            q[:, column] = neighbor_mean(memory, values, Z, seen.keys + column, self._k)
+        return q
 
-    def _recall(self, X: ArrayLike, states: Array) -> Recalled:
+    def _recall(self, seen: Seen) -> Recalled:
         by_action = [self._memory[action] for action in self.actions_.tolist()]
-        logged = np.concatenate([features for features, _ in by_action])
+        logged = np.concatenate([Z for Z, _ in by_action])
         rows = np.argsort(self._taken, kind="stable")
         return Recalled(
-            q=self.q_values(X)[0],
-            offsets=logged - self._features(X, states),
+            q=self._estimate(seen, lower_bound=False)[0],
+            offsets=logged - self._weigh(seen.features),
             actions=self._taken[rows],
             earned=np.concatenate([q for _, q in by_action]),
             rows=rows,
@@ -165,11 +169,10 @@ class LeastSquaresPolicy(MemoryPolicy):
         self.solution = solution
         self.random_state = random_state
 
-    def _prepare(
-        self, X: ArrayLike, q: Array, labels: Array, groups: Array | None
-    ) -> None:
+    def _prepare(self, X: ArrayLike, log: Decisions) -> Array:
         check_choice(self.solution, "solution", ("min_norm", "basic"))
         self._coefs: dict[Label, Array] = {}
+        return log.states
 
     def _remember(self, features: Array, q: Array, labels: Array) -> None:
         super()._remember(features, q, labels)
@@ -182,12 +185,9 @@ class LeastSquaresPolicy(MemoryPolicy):
             [self._coefs[action] for action in self.actions_.tolist()]
         )
 
-    def _estimate(
-        self, X: ArrayLike, states: Array, lower_bound: bool
-    ) -> tuple[Array, Array]:
+    def _estimate(self, seen: Seen, lower_bound: bool) -> Array:
         # einsum adds in one order for any batch; a matrix product does not.
-        q = np.einsum("ni,ai->na", np.ascontiguousarray(states), self.coef_)
-        return q, hash_rows(states, self._seed)
+        return np.einsum("ni,ai->na", np.ascontiguousarray(seen.features), self.coef_)
 
 
 def _min_norm(X: Array, q: Array) -> Array:

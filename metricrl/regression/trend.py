@@ -12,12 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..stats import hold_out, z_score
 from ..storage import stored
 from ..validation import Array
 from .log import Log
 from .nystrom import Setting
 from .scaling import fences, per_unit, soften
-from .tuning import Folds, deal
+from .tuning import Folds
 
 PENALTIES = np.logspace(-3, 4, 15)
 SURE = 2.0  # the z-score of held-out gain that a trend needs, since it costs invariance
@@ -79,7 +80,7 @@ def find_trend(
     errors = misses.mean(axis=0)
     penalty, target = np.unravel_index(errors.argmin(), errors.shape)
     gains = optimism * (y - q) ** 2 - misses[:, penalty, target]
-    if kernel.z_score(gains) < SURE:
+    if z_score(gains, kernel.groups) < SURE:
         return None
     slopes = np.zeros((log.actions.max() + 1, X.shape[1]))
     for rows in left.by_action():
@@ -99,12 +100,12 @@ def _means(folds: Folds) -> Array:
 
 def _misses(log: Log, rng: np.random.Generator) -> Array:
     """Return each row's held-out squared errors, (n, penalties, targets)."""
-    fold = deal(np.asarray(log.groups), RIDGE_FOLDS, rng)
+    folds = hold_out(np.asarray(log.groups), RIDGE_FOLDS, rng)
     missed = np.repeat(log.Y[:, None], len(PENALTIES), axis=1)
     for rows in log.by_action():
-        for number in np.unique(fold[rows]):
-            held, rest = rows[fold[rows] == number], rows[fold[rows] != number]
-            if len(rest):
+        for fold in folds:
+            held, rest = rows[fold[rows]], rows[~fold[rows]]
+            if len(rest) and len(held):
                 slopes = _slopes(log.take(rest))
                 centred = log.Z[held] - log.Z[rest].mean(axis=0)
                 missed[held] -= np.tensordot(centred, slopes, axes=(1, 2))

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from ..kernel import weigh
+from ..stats import hold_out, z_score
 from ..validation import Array
 from .log import Log
 from .model import regress
@@ -21,11 +22,6 @@ GRIDS: dict[str, Sequence[float]] = {
 }
 
 
-def deal(groups: Array, count: int, rng: np.random.Generator) -> Array:
-    """Deal whole groups, numbered from 0, into folds. Return each row's fold, (n,)."""
-    return rng.permutation(groups.max() + 1)[groups] % count
-
-
 class Folds:
     """A log cut into thirds by its groups, each to be predicted from the others.
 
@@ -37,8 +33,7 @@ class Folds:
         self, log: Log, centres: int, rng: np.random.Generator, count: int = FOLDS
     ) -> None:
         groups = np.unique_inverse(np.asarray(log.groups)).inverse_indices
-        fold = deal(groups, FOLDS, rng)
-        held = [fold == number for number in np.unique(fold)[:count]]
+        held = hold_out(groups, FOLDS, rng)[:count]
         # One group alone can only be judged on itself.
         self.train = [log.take(rows if rows.all() else ~rows) for rows in held]
         self.test = [log.take(rows) for rows in held]
@@ -49,16 +44,6 @@ class Folds:
         self.n_actions = log.actions.max() + 1
         self.centres = centres
         self.seed = int(rng.integers(2**31))
-
-    def z_score(self, gains: Array) -> float:
-        """Return the sum of held-out rows' gains over its cluster-robust error.
-
-        A few groups can agree by chance, so that error is at least the rows' own.
-        """
-        by_row = gains - gains.mean()
-        by_group = np.bincount(self.groups, by_row)
-        error = max(np.linalg.norm(by_row), np.linalg.norm(by_group))
-        return float(gains.sum() / (error + 1e-30))
 
     def forecast(
         self, metrics: Array, ridges: Sequence[float], smooth: bool = False
@@ -151,6 +136,6 @@ def tune(log: Log, theta: Array, centres: int, rng: np.random.Generator) -> Sett
         q = folds.q_values(theta, setting)
         # Under this Q, one action would be the best in every state.
         additive = q.mean(axis=0) + q.mean(axis=1, keepdims=True) - q.mean()
-        if folds.z_score(folds.misses(additive) - folds.misses(q)) > CLEAR:
+        if z_score(folds.misses(additive) - folds.misses(q), folds.groups) > CLEAR:
             break
     return setting
