@@ -12,6 +12,8 @@ from sklearn.utils import gen_batches
 
 from . import control, landmarks, policy
 from .control import regressors, replay, wrappers
+from .data.cells import GAPS
+from .data.encoder import TableEncoder
 from .evaluation import comparison
 from .experiment import baselines, tasks
 from .landmarks.locating import Matches, match
@@ -258,7 +260,19 @@ def upgrade(estimator: StoredEstimator, found: int, state: State) -> State:
         state = _to_format_3(estimator, state)
     if found < 4:
         state = _to_format_4(estimator, state)
-    return _to_format_5(estimator, state)
+    if found < 5:
+        state = _to_format_5(estimator, state)
+    return _to_format_6(estimator, state)
+
+
+def _to_format_6(estimator: StoredEstimator, state: State) -> State:
+    if isinstance(estimator, TableEncoder):
+        # Its times were in UTC, and only an empty cell was a label's gap.
+        old = {"labels": (("",), True)}
+        kinds = state["kinds"].items()
+        state["kinds"] = {n: (*k, *old.get(k[0], (GAPS, True))) for n, k in kinds}
+        state |= {"clocks": (), "used_": list(state["kinds"])}
+    return state
 
 
 def _to_format_5(estimator: StoredEstimator, state: State) -> State:
@@ -325,8 +339,6 @@ def classes_of(module: str) -> dict[str, type]:
     if last == "log":
         return _by_name(replay.Replay, replay.Transitions)
     if last == "encoder":
-        from .data.encoder import TableEncoder
-
         return _by_name(TableEncoder)
     if last in ("value", "robust"):
         return _by_name(comparison.Comparison, comparison.Standing)

@@ -74,12 +74,13 @@ def z_score(gains: Array, groups: Array) -> float:
     return float(gains.sum() / (error + 1e-30))
 
 
-def find_wild(residuals: Array) -> int | None:
-    """Return the one of 30 or more residuals, (n,), that outweighs all the others.
+def find_wild(rewards: Array, actions: Array) -> int | None:
+    """Return the one of 30 or more rewards, (n,), that outweighs the rest, if any.
 
-    That is by their squares. If there is no such residual, return None.
+    That is by their squared distances from the means of their numbered `actions`.
     """
-    squares = residuals**2
+    means = np.bincount(actions, rewards) / np.bincount(actions)
+    squares = (rewards - means[actions]) ** 2
     wildest = int(squares.argmax())
     wild = len(squares) >= 30 and 2 * squares[wildest] > squares.sum()
     return wildest if wild else None

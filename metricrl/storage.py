@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 State: TypeAlias = dict[str, Any]
 Part = TypeVar("Part", bound=Callable[..., Any])
 
-FORMAT = 5  # formats 1 and 2 carried no number
+FORMAT = 6  # formats 1 and 2 carried no number
 
 #: Modules that are gone, and that old pickles name.
 OLD_MODULES = """

@@ -218,7 +218,7 @@ def check_actions(actions: Any, n: int) -> Array:
     check_length(labels, n, "actions")
     if labels.dtype == object:
         if all(isinstance(label, Real | np.bool_) for label in labels):
-            labels = np.array(labels.tolist())
+            labels = _as_numbers(labels.tolist())
         elif not all(isinstance(label, str) for label in labels):
             raise ValueError(
                 "actions must be discrete: all whole numbers or all strings, with "
@@ -233,6 +233,13 @@ def check_actions(actions: Any, n: int) -> Array:
                 "continuous. Bin them, or pass them as strings if they are labels."
             )
     return labels
+
+
+def _as_numbers(labels: list[Any]) -> Array:
+    """Return numeric labels in a type that holds them. Floats would merge long ids."""
+    numbers = np.array(labels)
+    whole = all(isinstance(label, Integral) for label in labels)
+    return np.array(labels, object) if whole and numbers.dtype == float else numbers
 
 
 def check_fit_states(estimator: Any, X: Any, name: str = "X") -> Array:

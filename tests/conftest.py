@@ -12,7 +12,7 @@ settings.load_profile("quick")
 
 #: The files that `make check` leaves out: they fit on long logs, or start processes.
 SLOW = """chapters control_inputs downloads episodes experiment files landmarks limits
-logs main model pages process records sequences support trend value""".split()  # noqa: SIM905
+logs main model pages process records rules sequences support trend value""".split()  # noqa: SIM905
 
 
 def pytest_collection_modifyitems(items):

@@ -14,8 +14,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from metricrl import FittedQ, QMetric, compare_returns
-from metricrl.data.steps import Clock
-from metricrl.evaluation.fitted_q import return_bounds
+from metricrl.data.decisions import Decisions
+from metricrl.data.returns import return_bounds
 
 sys.path.append(str(Path(__file__).parent / "benchmarks"))
 import known_logs  # noqa: E402
@@ -127,7 +127,8 @@ def test_the_bounds_are_the_best_and_the_worst_episode(rewards, gamma):
     episodes += [[r, end] for r in rewards[~last] for end in rewards[last]]
     episodes += itertools.product(rewards[~last], rewards[~last], rewards)
     earned = [np.dot(each, gamma ** np.arange(len(each))) for each in episodes]
-    bounds = return_bounds(rewards, Clock.of(last), gamma)[:, 0]
+    log = Decisions(None, np.zeros(1), 0 * last, rewards, last=last)
+    bounds = return_bounds(log, gamma)[:, 0]
     assert bounds == pytest.approx([min(earned), max(earned)])
 
 
@@ -141,7 +142,7 @@ def test_a_habit_that_the_log_hides_still_counts_against_a_discount():
 def test_padding_and_stored_resets_change_nothing():
     cases = known_logs.padded(0), known_logs.stored_resets(0)
     padded, reset = (case.compare("onward") for case in cases)
-    assert padded == reset and "rows that pad" in padded.notes[-1]
+    assert padded == reset and "rows of padding" in padded.notes[-1]
     truth = cases[0].worth(cases[0].policies["onward"])
     assert padded["onward"].value.mean == pytest.approx(truth, abs=0.3)
 

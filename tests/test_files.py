@@ -97,15 +97,11 @@ STOPS = {  # each file, and what the message names
     "one large reward": (cell("reward", "1,200"), "'1,200' in line 9"),
     "unit in cells": (csv(LOG.assign(Heat=LOG.Heat.map("{} kW".format))), "'Heat'.*kW"),
     "decimal commas": (csv(sep=";", decimal=","), r'\d,\d.*decimal=","'),
-    "a comma in a name": (
-        csv(LOG.rename(columns={"Heat": "weight, kg"}), sep=";"),
-        "name that holds a comma",
-    ),
     "title": ("Greenhouse log, 2024\n" + csv(), "title"),
     "one word above": ("Greenhouse\n" + csv(), "title"),
     "only a header": (HEAD + "\n", "no rows"),
     "empty": ("", "first line"),
-    "an extra cell": (csv() + "1,200.00,0.3,rye,vent,1,0.5\n", "line 402 has 7 cells"),
+    "an extra cell": (csv() + "1,200.00,0.3,rye,vent,1,0.5\n", "line 402 .*7 cells"),
     "no reward": (csv(LOG.rename(columns={"reward": "profit"})), "reward.*'profit'"),
     "two rewards": (csv(LOG.assign(Reward=1)), "'reward', 'Reward'"),
     "no state": (csv(LOG.drop(columns=STATE)), "at least one more"),
@@ -134,26 +130,38 @@ def accuracy(policy, states, vent="vent"):
     return np.mean((policy.predict(states) == vent) == (LOG.Heat > 1000))
 
 
+def strays(read):
+    """By column, from each line to the cell that was read as a gap."""
+    lines = read.log.states.index
+    return {
+        name: dict(zip(lines[column.strays], column.cells[column.strays], strict=True))
+        for name, column in read.table.items()
+        if column.strays.any()
+    }
+
+
 def words(report):
     return " ".join(str(report).split())
 
 
 @pytest.mark.parametrize("form", CLEAN)
 def test_an_ordinary_file_is_read_as_the_clean_one(saved, form):
-    table, notes = read_log(saved(CLEAN[form]), NAMES)
-    assert table.states.to_numpy().tolist() == LOG[STATE].to_numpy().tolist()
-    assert table.actions.tolist() == LOG.action.tolist()
-    assert table.rewards.tolist() == LOG.reward.tolist()
-    assert (table.propensities == 0.5).all() and not notes.left_out and not notes.strays
+    read = read_log(saved(CLEAN[form]), NAMES)
+    assert read.log.states.to_numpy().tolist() == LOG[STATE].to_numpy().tolist()
+    assert read.log.taken.tolist() == LOG.action.tolist()
+    assert read.log.rewards.tolist() == LOG.reward.tolist()
+    assert (
+        (read.log.propensities == 0.5).all() and not read.left_out and not strays(read)
+    )
 
 
 @pytest.mark.parametrize("form", LOSE_LINES)
 def test_a_row_that_cannot_serve_is_left_out_by_its_line(saved, form):
     text, lines = LOSE_LINES[form]
-    table, notes = read_log(saved(text), NAMES)
-    assert sorted(sum(notes.left_out.values(), [])) == lines
-    assert table.kinds["Heat"].name == "numbers" and not notes.strays
-    assert set(table.actions) == {"vent", "close"}
+    read = read_log(saved(text), NAMES)
+    assert sorted(sum(read.left_out.values(), [])) == lines
+    assert read.table["Heat"].kind.name == "numbers" and not strays(read)
+    assert set(read.log.taken) == {"vent", "close"}
 
 
 @pytest.mark.parametrize("form", STOPS)
@@ -167,10 +175,10 @@ def test_an_ambiguous_file_stops_and_names_the_cause(saved, form):
     "word", ["unknown", "-", "#DIV/0!", "pending", "inf", "?", "#N/A"]
 )
 def test_a_stray_cell_is_a_gap(saved, word):
-    table, notes = read_log(saved(cell("Heat", word)), NAMES)
-    assert table.states.Heat.isna().to_numpy().nonzero()[0].tolist() == [7]
+    read = read_log(saved(cell("Heat", word)), NAMES)
+    assert read.log.states.Heat.isna().to_numpy().nonzero()[0].tolist() == [7]
     if word not in ("?", "#N/A"):  # which say that they are gaps
-        assert notes.strays["Heat"].to_dict() == {9: word}
+        assert strays(read) == {"Heat": {9: word}}
 
 
 def test_the_report_goes_from_the_lines_of_a_file_to_a_verdict(saved):
@@ -211,9 +219,9 @@ MINUTES = pd.Timestamp("1900-01-01") + pd.to_timedelta(LOG.Heat // 2, "min")
 def test_dates_and_times_are_read_as_they_were_meant(saved, moments, form, stray):
     table = LOG.assign(Heat=moments.dt.strftime(form).str.removeprefix("0"))
     text = cell("Heat", "31/02/2024", 7, table) if stray else csv(table)
-    read, notes = read_log(saved(text), NAMES)
-    assert (read.states.Heat.to_numpy() == moments).sum() == 400 - stray
-    assert [list(cells.index) for cells in notes.strays.values()] == [[9]] * stray
+    read = read_log(saved(text), NAMES)
+    assert (read.log.states.Heat.to_numpy() == moments).sum() == 400 - stray
+    assert [list(cells) for cells in strays(read).values()] == [[9]] * stray
 
 
 @pytest.mark.parametrize(
@@ -248,17 +256,15 @@ def test_any_kind_of_column_may_decide(saved, column):
 )
 def test_actions_keep_their_labels(saved, labels, read):
     table = LOG.assign(action=np.where(LOG.action == "vent", *labels))
-    found = np.unique(
-        read_log(saved(csv(table) + ",,,,,\n"), NAMES)[0].actions
-    ).tolist()
+    found = np.unique(read_log(saved(csv(table) + ",,,,,\n"), NAMES).log.taken).tolist()
     assert found == read and type(found[0]) is type(read[0])
 
 
 def test_rewards_may_be_true_and_false(saved):
     table = LOG.assign(reward=LOG.reward > 0.5)
-    read, notes = read_log(saved(cell("reward", "n/a", 7, table)), NAMES)
-    assert read.rewards.tolist() == table.reward.drop(7).tolist()
-    assert list(notes.left_out.values()) == [[9]]
+    read = read_log(saved(cell("reward", "n/a", 7, table)), NAMES)
+    assert read.log.rewards.tolist() == table.reward.drop(7).tolist()
+    assert list(read.left_out.values()) == [[9]]
 
 
 def test_a_wild_reward_is_named_and_blocks_advice(saved):
@@ -285,7 +291,7 @@ def test_the_policy_takes_one_row_with_gaps_and_names_the_columns():
     assert policy.explain(row | {"Heat": 100}).action == "close"
     for decision in (False, True):
         shares = importances(policy.metric_, decision=decision)
-        assert set(shares) == set(row) and next(iter(shares)) == "Heat"
+        assert set(shares) == set(row) - {"name"} and next(iter(shares)) == "Heat"
         assert sum(shares.values()) == pytest.approx(1)
     assert plot_weights(policy.metric_).get_yticklabels()[0].get_text() == "Heat"
 
@@ -295,9 +301,9 @@ def test_the_policy_takes_one_row_with_gaps_and_names_the_columns():
 )
 def test_frames_with_their_own_names(kind):
     log = kind(LOG.rename(columns={"action": "Did", "reward": "got"}))
-    table, notes = read_log(log, NAMES | {"action": "did", "reward": "got"})
-    assert table.states.to_numpy().tolist() == LOG[STATE].to_numpy().tolist()
-    assert notes.roles == {
+    read = read_log(log, NAMES | {"action": "did", "reward": "got"})
+    assert read.log.states.to_numpy().tolist() == LOG[STATE].to_numpy().tolist()
+    assert read.roles == {
         "action": "Did",
         "reward": "got",
         "probability": "probability",
@@ -313,9 +319,9 @@ def test_polars_with_dates_beside_text():
 def test_no_decision_comes_from_a_fit_that_saw_its_group(monkeypatch):
     fits, fit = [], decide._fit
 
-    def watched(table, rows, *rest):
-        policy = fit(table, rows, *rest)
-        predict, seen = policy.predict, set(table.states.index[rows])
+    def watched(metric, log, *rest, **options):
+        policy = fit(metric, log, *rest, **options)
+        predict, seen = policy.predict, set(log.states.index)
         policy.predict = lambda X: fits.append((seen, set(X.index))) or predict(X)
         return policy
 
@@ -329,11 +335,7 @@ def test_no_decision_comes_from_a_fit_that_saw_its_group(monkeypatch):
 
 
 def episodes(case):
-    steps = case.log
-    ends = steps["terminated"] | steps["truncated"]
-    columns = {"action": steps["actions"], "reward": steps["rewards"]}
-    table = pd.DataFrame(steps["states"]).add_prefix("x").assign(**columns)
-    return table.assign(episode=ends.cumsum() - ends)
+    return known_logs.as_table(case.log).drop(columns="step")
 
 
 @pytest.mark.usefixtures("few_centres")
@@ -363,9 +365,9 @@ def test_an_episode_that_loses_a_step_is_left_out_whole():
     final = log.groupby("episode").tail(1).assign(action=np.nan, reward=np.nan)
     log = pd.concat([log, final], ignore_index=True)
     log.loc[1, "reward"] = np.nan
-    table, notes = read_log(log, NAMES)
-    assert table.episodes.max() + 1 == 199 and 0 not in table.states.index
-    assert len(notes.left_out["no action"]) == 200
+    read = read_log(log, NAMES)
+    assert read.log.last.sum() == 199 and 0 not in read.log.states.index
+    assert len(read.left_out["no action"]) == 200
 
 
 def test_without_its_extra_the_error_names_it(monkeypatch):

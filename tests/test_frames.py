@@ -165,7 +165,7 @@ def test_what_is_not_images_is_refused_and_the_fit_is_kept(agent):
         copy.learn(gymnasium.make("CartPole-v1"), 100)
     with pytest.raises(ValueError, match="must be images"):
         copy.fit(**agent.get_log())
-    with pytest.raises(ValueError, match="The fit saw"):
+    with pytest.raises(ValueError, match="next_states has shape"):
         copy.fit(**log | {"next_states": log["next_states"].swapaxes(1, 2)})
     with pytest.raises(ValueError, match="range"):
         copy.act(log["states"][0] / 255)

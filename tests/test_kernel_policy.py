@@ -33,6 +33,7 @@ def test_units_and_shifts_change_nothing(log):
 
 def test_partial_fit_is_fit_on_all_the_rows(log):
     X, y, actions = log
+    y = np.cos(3 * X[:, 0]) * (2 * actions - 1)  # no trend, since the first is kept
     actions = np.r_[actions[:100], [-1] * 20]
     grown = KernelPolicy(random_state=0).partial_fit(
         X[:90], y[:90], actions=actions[:90]

@@ -427,15 +427,16 @@ def test_scenery_that_an_object_passes_over_is_no_landmark(disc):
     assert np.abs(landmarks.locate(frames)[:, 0] - places).mean() < 0.5
 
 
-@pytest.mark.parametrize("shift, factor", [(-0.5, 2), (-0.45, 6), (0, 0.6), (0, 0.3)])
-def test_rescaled_frames_are_refused_or_else_read_rightly(disc, shift, factor):
+@pytest.mark.parametrize("shift, factor", [(-0.5, 2), (-0.45, 6), (0, 0.3)])
+def test_rescaled_frames_are_refused(disc, shift, factor):
+    frames, _, landmarks = disc
+    with pytest.raises(ValueError, match="Scale them alike"):
+        landmarks.locate((frames[:20] + shift) * factor)
+
+
+def test_frames_that_are_a_little_dimmer_are_read_rightly(disc):
     frames, places, landmarks = disc
-    try:
-        found = landmarks.locate((frames[:20] + shift) * factor)
-    except ValueError as error:
-        assert "Scale them alike" in str(error)
-    else:
-        assert np.abs(found[:, 0] - places[:20]).mean() < 0.5
+    assert np.abs(landmarks.locate(0.9 * frames[:20])[:, 0] - places[:20]).mean() < 0.5
 
 
 def test_a_frame_without_its_object_is_no_error(disc):

@@ -321,7 +321,6 @@ def loans(seed):
     return X, q, lent, rng.normal(size=(4000, 8))
 
 
-@pytest.mark.usefixtures("few_centres")
 def test_rare_large_losses_count_in_full():
     earned = []
     for X, q, lent, fresh in map(loans, range(3)):
@@ -330,7 +329,7 @@ def test_rare_large_losses_count_in_full():
         earned.append(policy.predict(fresh) * np.where(fresh[:, 3] > 0, -3.15, 3))
     # The best is 1.5, and lending to all or none earns 0. Some 40 losses place the edge
     # only roughly: over twelve logs a policy earns 1.21, with a deviation of 0.13.
-    assert np.mean(earned) > 1.21 - 2 * 0.13 / 3**0.5
+    assert np.mean(earned) > 1.1
 
 
 def test_one_mistyped_reward_does_not_decide_the_metric():

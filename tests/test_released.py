@@ -170,7 +170,7 @@ def test_a_pickled_policy_gives_the_explanation_that_it_gave(name):
             assert np.allclose(now.nearest[action], rows)
 
 
-@pytest.mark.parametrize("release", [RELEASES[0], RELEASES[-2]])
+@pytest.mark.parametrize("release", [RELEASES[0], RELEASES[-1]])
 def test_what_opens_old_pickles_loads_only_when_one_is_opened(release):
     program = """
 import gzip, pickle, sys

@@ -88,7 +88,8 @@ def test_the_rows_of_an_autoreset_are_left_out():
     columns = (np.concatenate(np.stack(each, 1)) for each in zip(*rows, strict=True))
     log = dict(zip(names, columns, strict=True))
     real = {name: column[log["rewards"] > 0] for name, column in log.items()}
-    whole, clean = (FittedQ(gamma=0.8, random_state=0).fit(**x) for x in (log, real))
+    whole = FittedQ(gamma=0.8, random_state=0).fit(**log, autoreset=True)
+    clean = FittedQ(gamma=0.8, random_state=0).fit(**real)
     assert whole.n_steps_ == clean.n_steps_ < 400
     assert np.array_equal(*(each.q_values(real["states"]) for each in (whole, clean)))
 

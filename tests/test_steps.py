@@ -45,22 +45,28 @@ def walks(lengths, start=1.0):
 @pytest.mark.parametrize("mode", [AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP])
 def test_a_vector_environment_gives_its_real_steps_in_order(name, count, mode):
     log, real = vector_log(name, count, mode)
+    if count == 1 and mode == AutoresetMode.NEXT_STEP:
+        with pytest.raises(ValueError, match="autoreset=True"):
+            read_steps(**log)
+        assert len(read_steps(**log, autoreset=False).rows) == len(real)
+        log["autoreset"] = True
+    elif count == 1:  # FrozenLake's first steps pay 0, so its log fits both readings
+        log["autoreset"] = False if name == "FrozenLake-v1" else None
     steps = read_steps(**log)
     assert np.array_equal(np.sort(steps.rows), np.flatnonzero(real))
     ends = (log["terminated"] | log["truncated"]).sum()
-    assert ends <= steps.last.sum() <= ends + count
-    if mode == AutoresetMode.NEXT_STEP:
-        assert not steps.lost.any()
-    elif name != "FrozenLake-v1":
-        assert np.array_equal(steps.lost, steps.truncated)
+    assert ends <= steps.log.last.sum() <= ends + count
+    assert steps.left_out.get("autoreset", []) == np.flatnonzero(~real).tolist()
 
 
 def test_shuffled_rows_keep_their_order_and_lose_their_autoresets():
     log, real = vector_log("CartPole-v1", 2)
     order = np.random.default_rng(0).permutation(len(real))
-    steps = read_steps(**{key: column[order] for key, column in log.items()})
+    steps = read_steps(
+        **{key: column[order] for key, column in log.items()}, autoreset=True
+    )
     assert np.array_equal(steps.rows, np.flatnonzero(real[order]))
-    assert steps.last.mean() > 0.98
+    assert steps.log.last.mean() > 0.98
 
 
 @given(st.lists(st.integers(1, 6), min_size=3, max_size=9), st.sampled_from([0.0, 1.0]))
@@ -72,14 +78,14 @@ def test_padding_is_left_out_even_if_zero_is_a_state(lengths, start):
         padded[key][real] = column
     steps = read_steps(**padded)
     assert np.array_equal(steps.rows, np.flatnonzero(real))
-    assert steps.labels.tolist() == [1, 2]
-    assert np.array_equal(steps.last, log["terminated"])
+    assert steps.log.labels.tolist() == [1, 2]
+    assert np.array_equal(steps.log.last, log["terminated"])
 
 
 def test_one_long_run_that_is_only_cut_up_keeps_its_next_states():
     log = walks([60]) | {"truncated": np.arange(60) % 10 == 9}
     steps = read_steps(**log)
-    assert len(steps.rows) == 60 and steps.last.sum() == 6 and not steps.lost.any()
+    assert len(steps.rows) == 60 and steps.log.last.sum() == 6 and steps.known.all()
 
 
 @pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, pa.table])
@@ -95,7 +101,7 @@ def test_tables_with_text_gaps_dates_and_other_names(kind):
     log = walks([4, 5, 3])
     x, ends = log["states"][:, 0].astype(int), log["terminated"]
     log |= {"states": table(x, ""), "next_states": table(x + 1, "next_")}
-    assert np.array_equal(read_steps(**log | {"terminated": 0 * ends}).last, ends)
+    assert np.array_equal(read_steps(**log | {"terminated": 0 * ends}).log.last, ends)
     taken = take_rows(log["states"], np.array([2, 0]))
     assert np.asarray(taken["word"]).tolist() == ["stage 3", "stage 1"]
 
@@ -104,8 +110,8 @@ def test_a_next_state_may_be_missing_only_where_an_episode_ends():
     log = walks([4, 5, 3])
     ends = log["terminated"]
     log["next_states"] = np.where(ends[:, None], None, log["next_states"])
-    assert not read_steps(**log).lost.any()
+    assert np.array_equal(read_steps(**log).known, ~ends)
     log["terminated"] = 0 * ends
-    assert np.array_equal(read_steps(**log | {"truncated": ends}).lost, ends)
+    assert np.array_equal(read_steps(**log | {"truncated": ends}).known, ~ends)
     with pytest.raises(ValueError, match="next_states is missing.*row 3"):
         read_steps(**log)

@@ -43,8 +43,8 @@ def test_a_pickle_names_only_public_classes(log, estimator):
 
 
 def test_a_later_format_is_refused():
-    with pytest.raises(ValueError, match="format 6"):
-        QMetric().__setstate__(QMetric().__getstate__() | {"_format": 6})
+    with pytest.raises(ValueError, match="format 7"):
+        QMetric().__setstate__(QMetric().__getstate__() | {"_format": 7})
 
 
 def test_a_later_format_is_named_even_if_it_has_parts_that_we_lack():

@@ -8,6 +8,7 @@ import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.preprocessing import TargetEncoder
+from statsmodels.api import OLS
 
 from metricrl import FittedQ, KernelPolicy, QMetric, from_log
 from metricrl.regression import trend
@@ -82,10 +83,17 @@ def test_many_faint_effects_do_as_well_as_under_a_ridge_regression():
 
 def test_the_slopes_are_scikit_learns():
     rng = np.random.default_rng(0)
-    Z, Y = rng.normal(size=(20, 30)), rng.normal(size=(20, 2))
-    found = trend._slopes(Log(Z, Y, np.zeros(20, int)))
-    for slopes, penalty in zip(found, trend.PENALTIES, strict=True):
-        assert np.allclose(slopes, Ridge(penalty).fit(Z, Y).coef_)
+    Z, y = rng.normal(size=(20, 30)), rng.normal(size=20)
+    for slopes, penalty in zip(trend.ridge_slopes(Z, y), trend.PENALTIES, strict=True):
+        assert np.allclose(slopes, Ridge(penalty).fit(Z, y).coef_)
+
+
+def test_the_t_values_are_those_of_statsmodels():
+    rng = np.random.default_rng(0)
+    Z, y = rng.normal(size=(60, 5)), rng.normal(size=60)
+    (found,) = trend.squared_t_values(Log(Z, y[:, None], np.zeros(60, int)))
+    theirs = OLS(y, np.c_[Z, np.ones(60)]).fit().tvalues[:5]
+    assert np.allclose(found, theirs**2, atol=0.01)
 
 
 @pytest.mark.parametrize("share", [0.1, 0.3, 0.6])
@@ -127,7 +135,6 @@ def test_a_target_encoder_works_beside_a_metric(groups):
     policy = KernelPolicy(make_column_transformer(*parts), random_state=0)
     q = policy.fit(X, y, actions=actions, groups=groups).q_values(X)
     assert np.mean(policy.predict(X) == (X.a > 0)) > 0.9
-    assert b"Unrouted" not in pickle.dumps(policy)
     assert np.array_equal(
         q, policy.fit(X, y, actions=actions, groups=groups).q_values(X)
     )

@@ -99,6 +99,23 @@ def test_an_action_that_is_unlikely_just_where_it_gains(no_models, k):
     policy = Rule(lambda X: np.where(X[:, 0] < 0.05, 0, 1)) if k > 2 else always(0)
     covers, warns = covered(policy, map(log, range(200)), 0.15)
     assert np.mean(covers | warns) >= 0.95
+    # The warning is not for every log: with fair chances there, none is given.
+    fair = ({**log(seed), "probabilities": 1 / k} for seed in range(20))
+    fair = (
+        each | {"actions": np.random.default_rng(i).integers(k, size=2000)}
+        for i, each in enumerate(fair)
+    )
+    assert not covered(always(0), fair, 0)[1].any()
+
+
+def test_the_interval_of_a_lead_covers_95_times_in_100(no_models):
+    """The log earns -0.2 and the policy 0.5. The bounds are 2.7 standard errors out."""
+    found = [
+        compare_policies({"a": SIGN}, **logged(seed), random_state=0)
+        for seed in range(300)
+    ]
+    covers = [each["log"].lead.low < 0.7 < each["log"].lead.high for each in found]
+    assert 0.915 < np.mean(covers) < 0.985
 
 
 def test_one_group_as_large_as_all_the_rest(no_models):

@@ -13,8 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from ..data.returns import returns_to_go, value_bounds
-from ..data.steps import read_steps
-from ..data.tables import take_rows
+from ..data.steps import Steps, read_steps
 from ..metric import QMetric
 from ..metric.base import LearnedMetric
 from ..metric.routing import Regressor, Transformer, check_metric, embed, with_weight
@@ -69,8 +68,8 @@ class FittedQ(ExplainedPolicy):
     metric : transformer or None, default=None
         Such as ``QMetric()``. It is fitted to the targets of a sample of the steps, and
         is given arrays. Its weights are averaged with the last fit's, or with equal
-        ones, if that clearly predicts held-out steps better; its ``gain_``,
-        ``history_`` and ``decision_importances_`` are from before that. None learns no
+        ones, if that clearly predicts held-out steps better; its
+        ``decision_importances_`` are from before that. None learns no
         metric, and only standardises. In ``fit``, a pipeline may encode a data frame,
         text or gaps before the metric that ends it. Those steps are fitted once, and
         ``get_log`` then returns their output.
@@ -105,7 +104,9 @@ class FittedQ(ExplainedPolicy):
         For each fit of Q: the "step" at which it was made, and the "metric" it used
         (after any landmarks).
     n_steps_ : int
-        The number of transitions that were taken or given.
+        The number of transitions that were taken, or given and used.
+    left_out_ : dict
+        After ``fit``: from each reason to the places of the rows that were not used.
     """
 
     history_: list[dict[str, Any]]
@@ -194,14 +195,15 @@ class FittedQ(ExplainedPolicy):
         next_states: ArrayLike,
         terminated: ArrayLike,
         truncated: ArrayLike | None = None,
+        autoreset: bool | None = None,
     ) -> Self:
         """Learn afresh from logged transitions alone.
 
         It runs the rounds of ``learn``, with no Q to explore and no advantage learning.
         No new step will correct a Q that noise has raised, so the policy's confidence
         bound is lower, and it keeps to the actions that the log tried in like states.
-        Rows that are no steps, such as those of a vector environment's autoreset, are
-        left out.
+        Rows that pad a finished episode, or that reset it, are left out, and listed in
+        ``left_out_``.
 
         With enough rows their order makes no difference. With few, time order helps:
         where one row leads into the next, the targets use the rewards of both.
@@ -220,19 +222,26 @@ class FittedQ(ExplainedPolicy):
             True where the task ended, so that nothing follows.
         truncated : array-like of shape (n,), optional
             True where an episode was cut short.
+        autoreset : bool, optional
+            After an episode ends, a vector environment may log its reset as a row that
+            pays 0. True leaves such rows out, and False keeps them. By default they are
+            left out if environments take turns in the log. In any other log they could
+            be real steps, so they raise an error.
 
         Returns
         -------
         self
         """
+        if split_metric(self.metric)[0] is None:  # frames are not kept
+            check_fit_size(states)
+        log = states, actions, rewards, next_states, terminated, truncated
+        return self._fit_steps(read_steps(*log, autoreset), states, next_states)
+
+    def _fit_steps(self, steps: Steps, states: Any, next_states: Any) -> Self:
+        """Learn from the real `steps` among a caller's states."""
         with all_or_nothing(self):
             plan, seed = self._plan(), draw_seed(self.random_state)
-            if split_metric(self.metric)[0] is None:  # frames are not kept
-                check_fit_size(states)
-            steps = read_steps(
-                states, actions, rewards, next_states, terminated, truncated
-            )
-            reading = offline.read_log(self.metric, states, next_states, steps, seed)
+            reading = offline.encode_log(self.metric, states, next_states, steps, seed)
             data, rng = reading.data, np.random.default_rng(seed)
             support = find_support(data.states[data.before], data.actions, None, rng)
             plan = plan._replace(
@@ -248,8 +257,9 @@ class FittedQ(ExplainedPolicy):
                 note_columns(self, states)
             self._name_features(reading.names)
             self._note_rows(states, steps.rows)
-            self._seen = fingerprints(take_rows(states, steps.rows), steps.rewards)
-            self._warn()
+            self._seen = fingerprints(steps.log.states, steps.log.rewards)
+            self.left_out_ = steps.left_out
+            self._warn(stacklevel=4)
         return self
 
     def act(self, observation: Any) -> np.generic:
@@ -334,6 +344,7 @@ class FittedQ(ExplainedPolicy):
     def _forget(self) -> None:
         """Drop what an earlier fit has left, and a new one may not replace."""
         self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.pop("left_out_", None)
         self._columns: list[object] = []
         self.history_, self.learning_curve_ = [], []
         self._space = self._encoder = None
@@ -377,21 +388,21 @@ class FittedQ(ExplainedPolicy):
             if len(names) == metric.n_features_in_:
                 metric.feature_names_in_ = np.array(names, object)
 
-    def _warn(self) -> None:
+    def _warn(self, stacklevel: int = 3) -> None:
         """Say so if what was learned is in doubt."""
         if cause := offline.why_uninformative(self._logged(), self._support):
             warnings.warn(
                 f"The log cannot tell the actions apart: {cause}. The policy may be "
                 "poor. It needs steps that try other actions, and that fare better "
                 "and worse.",
-                stacklevel=3,
+                stacklevel=stacklevel,
             )
         if self._support is not None and not self._round.settled:
             warnings.warn(
                 "Q had not settled when the sweeps ran out. More steps or a smaller "
                 "gamma may help.",
                 ConvergenceWarning,
-                stacklevel=3,
+                stacklevel=stacklevel,
             )
 
     def _as_table(self, x: Any) -> Any:

@@ -24,7 +24,7 @@ from .weighing import METRIC_STEPS
 ROUNDS = 12
 
 
-class Reading(NamedTuple):
+class Encoded(NamedTuple):
     """A caller's log as numbers, and the fitted steps of the metric that made them."""
 
     data: Transitions
@@ -34,9 +34,9 @@ class Reading(NamedTuple):
     names: list[str] = []  #: Of the features that `metric` is given, if they have any.
 
 
-def read_log(
+def encode_log(
     metric: Transformer | None, states: Any, next_states: Any, steps: Steps, seed: int
-) -> Reading:
+) -> Encoded:
     """Turn the states of a log's real `steps` into numbers, as its `metric` asks."""
     first, rest = split_metric(metric)
     if first is not None:
@@ -44,20 +44,20 @@ def read_log(
         before = np.reshape(states, (-1, prod(shape)))
         after = check_images(next_states, shape).reshape(-1, prod(shape))
         landmarks, seen = see(first, transitions(steps, before, after), shape, seed)
-        return Reading(data=seen.read(), metric=rest, landmarks=landmarks)
+        return Encoded(data=seen.read(), metric=rest, landmarks=landmarks)
 
     encoder, rest = split_encoder(metric, states)
     if encoder is not None:
-        real = take_rows(states, steps.rows)
-        y = returns_to_go(steps.rewards, 1.0 * ~steps.last)
-        encoder, _ = fit_metric(encoder, real, y, seed, actions=steps.actions)
+        log = steps.log
+        y = returns_to_go(log.rewards, 1.0 * ~log.ends)
+        encoder, _ = fit_metric(encoder, log.states, y, seed, actions=log.actions)
         next_states = with_names(next_states, states)
     data = transitions(steps, states, next_states, encoder)
     shown = take_rows(states, steps.rows[:1])
     if encoder is not None:
         shown = encoder.transform(shown)
     names = [name for name in column_names(shown) if isinstance(name, str)]
-    return Reading(data=data, metric=rest, encoder=encoder, names=names)
+    return Encoded(data=data, metric=rest, encoder=encoder, names=names)
 
 
 def split_encoder(metric: Any, states: Any) -> tuple[Any, Transformer | None]:
@@ -109,24 +109,25 @@ def transitions(
         X = take_rows(X, rows)
         return as_table(X if encoder is None else embed(encoder, X, X), name)
 
-    before = after = read(states, steps.rows, "states")
-    known = ~steps.lost & ~steps.terminated
-    if encoder is None and is_numeric(next_states):
-        known = ~steps.lost  # Q never uses a final state, but `get_log` returns it
+    log, before = steps.log, read(states, steps.rows, "states")
+    after = before[np.arange(len(before)) + ~log.ends]
+    known = log.ends & steps.known
+    if encoder is not None or not is_numeric(next_states):
+        known &= ~steps.terminated  # Q never uses a final state; `get_log` returns it
     if known.any():
         following = read(next_states, steps.rows[known], "next_states")
-        after = before.astype(np.result_type(before, following))
+        after = after.astype(np.result_type(before, following))
         after[known] = following
-    log = Replay(steps.labels, after.dtype)
-    log.add(
-        before=[log.number(state) for state in before],
-        actions=steps.actions,
-        rewards=steps.rewards,
-        after=[log.number(state) for state in after],
+    replay = Replay(log.labels, after.dtype)
+    replay.add(
+        before=[replay.number(state) for state in before],
+        actions=log.actions,
+        rewards=log.rewards,
+        after=[replay.number(state) for state in after],
         terminated=steps.terminated,
-        last=steps.last,
+        last=log.ends,
     )
-    return log.read()
+    return replay.read()
 
 
 def run_rounds(data: Transitions, plan: Plan, rng: np.random.Generator) -> list[Round]:

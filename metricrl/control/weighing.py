@@ -101,6 +101,14 @@ def shrink_if_better(
         gains = unshrunk - misses(shrunk)
         if gains.mean() > max(most, margin(gains, blocks)):
             best, most = shrunk, gains.mean()
+    if best is not metric:
+        loss = (1 - metric.gain_) * (1 - most / unshrunk.mean())
+        size = int(np.count_nonzero(best.theta_))
+        best.gain_ = 1 - loss
+        best.history_ = [
+            *best.history_,
+            {"stage": "shrunk", "loss": loss, "n_features": size},
+        ]
     return best
 
 

@@ -6,6 +6,8 @@ import numpy as np
 
 from .. import validation as check
 from ..validation import Array
+from .hashing import number_rows
+from .tables import take_rows
 
 ESTIMATE = 'If the log did not record them, pass probabilities="estimate".'
 
@@ -43,6 +45,13 @@ class Decisions(NamedTuple):
         starts = np.flatnonzero(np.roll(self.ends, 1))
         return np.arange(len(self.actions)) - starts[self.episode]
 
+    def take(self, rows: Array) -> "Decisions":
+        """Return some rows, which hold whole episodes. Actions are numbered afresh."""
+        labels, actions = np.unique(self.taken[rows], return_inverse=True)
+        rest = self.rewards, self.propensities, self.groups, self.last
+        parts: Any = (None if each is None else each[rows] for each in rest)
+        return Decisions(take_rows(self.states, rows), labels, actions, *parts)
+
 
 def read_decisions(
     X: Any,
@@ -64,6 +73,24 @@ def read_decisions(
         propensities=check_probabilities(probabilities, n),
         groups=check.check_groups(groups, n),
     )
+
+
+def find_copies(states: Array, log: Decisions) -> Array:
+    """Number the rows of a log, with `states` (n, d), so that copies share a number.
+
+    A join may repeat a row, and so may chance in a table of few states. Equal rows are
+    copies if no other row has their state; or if none has their reward, though others
+    have their state and action.
+    """
+    state = number_rows(states)
+    pair = number_rows(np.column_stack([state, log.actions]))
+    row = number_rows(np.column_stack([pair, log.rewards]))
+
+    def is_own(key: Array) -> Array:
+        return np.bincount(key[np.unique_all(row).indices])[key] == 1
+
+    copied = is_own(state) | is_own(number_rows(log.rewards[:, None])) & ~is_own(pair)
+    return number_rows(np.where(copied, row, -1 - np.arange(len(row)))[:, None])
 
 
 def check_probabilities(

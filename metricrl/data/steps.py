@@ -1,13 +1,17 @@
-"""The one reader of logged steps: which rows are real, and where episodes end."""
+"""Check a log of steps: which rows are real, and where episodes end.
+
+Only equalities count as evidence. Where a log fits two readings, the caller is asked.
+"""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import validation as check
-from ..data.hashing import hash_rows
 from ..validation import Array
-from .tables import as_numbers
+from .decisions import Decisions, check_probabilities, read_decisions
+from .hashing import hash_rows
+from .tables import as_numbers, columns_of, read_table, take_rows
 
 NEARLY_ALL = 0.9  # the share of a log's rows that shows how it was written
 MOST_ENVIRONMENTS = 1024  # that may take turns in the log of a vector environment
@@ -15,28 +19,20 @@ PROBED_ROWS = 2000  # from which that number is found
 
 
 class Steps(NamedTuple):
-    """The m real steps of a log. Each field but `labels` has shape (m,)."""
+    """The m real steps of a log, and how they were found. Each array has shape (m,)."""
 
+    log: Decisions
     rows: Array  #: Their places in the caller's log, one environment after another.
-    labels: Array  #: Of the actions, sorted: shape (n_actions,).
-    actions: Array  #: Numbered from 0.
-    rewards: Array
     terminated: Array
-    last: Array  #: True where the following step does not go on from this one.
-    truncated: Array  #: True where the log itself says that it cut the episode short.
-    lost: Array  #: True where it was cut, and the next state is missing or a reset's.
+    known: Array  #: True where the caller gave a next state.
+    jumps: Array  #: True where no flag ends the episode, but the next row is elsewhere.
+    left_out: dict[str, list[int]]  #: The places of the other rows, for each reason.
 
-
-class Rows(NamedTuple):
-    """All n rows of a log, as the search for those that are no steps needs them."""
-
-    before: Array  #: The states, as numbers: shape (n, d).
-    after: Array  #: The next states.
-    source: Array  #: A hash of each state, shape (n,).
-    target: Array  #: A hash of each next state.
-    actions: Array
-    rewards: Array
-    ended: Array  #: Terminated or truncated.
+    @classmethod
+    def of(cls, log: Decisions) -> "Steps":
+        """Take every row of a checked log. Nothing follows an episode's last."""
+        never = np.zeros(len(log.actions), bool)
+        return cls(log, np.arange(len(never)), log.ends, never, never, {})
 
 
 def read_steps(
@@ -46,161 +42,151 @@ def read_steps(
     next_states: Any,
     terminated: Any,
     truncated: Any,
+    autoreset: bool | None = None,
+    probabilities: Any = "estimate",
 ) -> Steps:
-    """Check a log, and find its real steps.
+    """Check the arguments of :meth:`FittedQ.fit`, and find the real steps.
 
-    Rows of zeros that pad an episode are left out, and so are the rows that a vector
-    environment adds as it resets. Environments that take turns are put one after
-    another. Rows in any other order stay in it, and most are then `last`.
-
-    Parameters
-    ----------
-    states, next_states : table of n rows
-        Arrays, images or data frames, which may hold text and gaps. A next state may
-        be missing where an episode ends.
-    actions, rewards, terminated : array-like of shape (n,)
-    truncated : array-like of shape (n,), or None
+    Environments that take turns are put one after another. Rows in any other order stay
+    in it, and most are then jumps.
     """
-    check.check_same_columns(states, next_states)
+    if autoreset not in (None, True, False):
+        raise TypeError(f"autoreset must be True, False or None; got {autoreset!r}.")
     before, after = _read_states(states, next_states)
-    n = len(before)
-    taken = check.check_actions(actions, n)
-    paid = check.check_values(rewards, n, "rewards")
-    over = check.check_flags(terminated, n, "terminated")
-    cut = np.zeros(n, bool)
+    given, n = read_decisions(before, rewards, actions, name="rewards"), len(before)
+    ended = over = check.check_flags(terminated, n, "terminated")
     if truncated is not None:
-        cut = check.check_flags(truncated, n, "truncated") & ~over
+        ended = over | check.check_flags(truncated, n, "truncated")
+    missing: Any = np.isnan(after).all(axis=1)
+    source, target = hash_rows(before, 0), hash_rows(after, 0)
+    zeros = hash_rows(np.zeros_like(before[:1]), 0)
 
-    log = Rows(
-        before=before,
-        after=after,
-        source=hash_rows(before, 0),
-        target=hash_rows(after, 0),
-        actions=taken,
-        rewards=paid,
-        ended=over | cut,
+    count = _count_environments(source, target, ended)
+    rows, unpaid = np.argsort(np.arange(n) % count, kind="stable"), given.rewards == 0
+    pads = _padding(source[rows], target[rows], ended[rows], unpaid[rows], zeros)
+    padding, rows = rows[pads], rows[~pads]
+    resets = _autoresets(
+        source[rows], target[rows], ended[rows], unpaid[rows], autoreset
     )
-    rows = _by_environment(log)
-    rows = rows[~_padding(log, rows)]
-    rows = rows[~_autoresets(log, rows)]
+    if autoreset is None and resets.any():
+        if count == 1:
+            raise ValueError(ASK.format(count=resets.sum(), row=rows[resets][0]))
+        # Some vector environments add no row. These then begin where the log began.
+        resets &= not np.isin(source[rows[resets]], source[:count]).all()
+    resetting, rows = rows[resets], rows[~resets]
 
-    missing = np.all(np.isnan(after), axis=1)[rows]
-    unexplained = rows[missing & ~log.ended[rows]]
+    unexplained = rows[missing[rows] & ~ended[rows]]
     if len(unexplained) and not np.isnan(before).all(axis=1).any():
         raise ValueError(
             f"next_states is missing (NaN) in row {unexplained[0]}, where the episode "
             "does not end."
         )
-    labels, codes = np.unique(taken[rows], return_inverse=True)
-    return Steps(
-        rows=rows,
+    flagged = ended[rows] | (np.diff(rows % count, append=-1) != 0)
+    jumps = ~flagged & ~_leads_on(source[rows], target[rows])
+    labels, codes = np.unique(given.taken[rows], return_inverse=True)
+    log = Decisions(
+        states=take_rows(states, rows),
         labels=labels.astype(int) if labels.dtype.kind == "f" else labels,
         actions=codes,
-        rewards=paid[rows],
-        terminated=over[rows],
-        last=log.ended[rows] | ~_leads_on(log, rows),
-        truncated=cut[rows],
-        lost=cut[rows] & (missing | _stores_resets(log, rows, cut[rows])),
+        rewards=given.rewards[rows],
+        propensities=check_probabilities(probabilities, n, rows),
+        last=flagged | jumps,
     )
+    spare = {"padding": padding, "autoreset": resetting}
+    left_out = {why: sorted(lost.tolist()) for why, lost in spare.items() if len(lost)}
+    return Steps(log, rows, over[rows], ~(missing & ended)[rows], jumps, left_out)
+
+
+ASK = (
+    "{count} rows, such as row {row}, pay 0 and begin where an episode has just ended. "
+    "A vector environment adds such rows as it resets: pass autoreset=True to leave "
+    "them out. If they are real steps, as when next_states is states.shift(-1), pass "
+    "autoreset=False."
+)
 
 
 def _read_states(states: Any, next_states: Any) -> tuple[Array, Array]:
     """Return both tables as numbers of one precision, each (n, d)."""
-    for name, table in {"states": states, "next_states": next_states}.items():
-        shape = table.shape if hasattr(table, "shape") else np.shape(table)
+    check.check_same_columns(states, next_states)
+    shapes = [
+        X.shape if hasattr(X, "shape") else np.shape(X) for X in (states, next_states)
+    ]
+    for name, shape in zip(("states", "next_states"), shapes, strict=True):
         if len(shape) < 2 or 0 in shape:
             raise ValueError(
                 f"{name} has shape {shape}, but must be a 2D array or a table, with "
                 "one row for each step. Reshape a single feature to (n, 1)."
             )
-    before, after = as_numbers(states), as_numbers(next_states)
-    if before.shape != after.shape:
+    if shapes[0] != shapes[1]:
         raise ValueError(
-            f"next_states has shape {after.shape}, but the states have {before.shape}."
+            f"next_states has shape {shapes[1]}, but the states have {shapes[0]}."
         )
-    if before.dtype != after.dtype and np.float32 in (before.dtype, after.dtype):
+    pair = states, next_states
+    if not all(isinstance(X, np.ndarray) and X.dtype.kind in "fiub" for X in pair):
+        table = read_table(states)
+        renamed = dict(zip(table, columns_of(next_states).values(), strict=True))
+        kinds = {name: column.kind for name, column in table.items()}
+        pair = as_numbers(table), as_numbers(read_table(renamed, kinds))
+    before, after = (X.reshape(len(X), -1) for X in pair)
+    dtypes = {getattr(X, "dtype", None) == np.float32 for X in (states, next_states)}
+    if len(dtypes) > 1:
         return before.astype(np.float32), after.astype(np.float32)
     return before, after
 
 
-def _leads_on(log: Rows, rows: Array) -> Array:
-    """Mark those of `rows` whose next state is the state of the following one."""
-    return np.append(log.target[rows[:-1]] == log.source[rows[1:]], False)
+def _leads_on(source: Array, target: Array) -> Array:
+    """Mark the rows whose next state is the following row's state, by their hashes."""
+    return np.append(target[:-1] == source[1:], False)
 
 
-def _by_environment(log: Rows) -> Array:
-    """Order the rows by environment, if k of those wrote every k-th row each."""
-    n = len(log.ended)
-    going = np.flatnonzero(~log.ended[: n // 2])[:PROBED_ROWS]
+def _count_environments(source: Array, target: Array, ended: Array) -> int:
+    """Return k, if k environments wrote every k-th row each."""
+    half = len(ended) // 2
+    going = np.flatnonzero(~ended[:half])[:PROBED_ROWS]
     if not len(going):
-        return np.arange(n)
-    counts = range(1, min(MOST_ENVIRONMENTS, n // 2) + 1)
-    linked = [np.mean(log.target[going] == log.source[going + k]) for k in counts]
-    count = counts[np.argmax(linked)] if linked[0] < NEARLY_ALL < max(linked) else 1
-    return np.argsort(np.arange(n) % count, kind="stable")
+        return 1
+    counts = range(1, min(MOST_ENVIRONMENTS, half) + 1)
+    linked = [np.mean(target[going] == source[going + k]) for k in counts]
+    return counts[np.argmax(linked)] if linked[0] < NEARLY_ALL < max(linked) else 1
 
 
-def _padding(log: Rows, rows: Array) -> Array:
-    """Mark those of `rows` that only fill an episode up with zeros."""
-    at_zero = ~np.any(log.before, axis=1)[rows]
-    to_zero = ~np.any(log.after, axis=1)[rows]
-    ended, idle = log.ended[rows], to_zero & (log.rewards[rows] == 0)
-    # The first such row may still begin in the episode's final state.
-    follows_end = np.roll(ended & _leads_on(log, rows), 1)
-    blank = idle & (at_zero | follows_end)
-    none = np.zeros(len(rows), bool)
-    if blank.all() or len(np.unique(log.actions[rows[blank]])) != 1:
-        return none
-    if not (~blank & (at_zero | to_zero & ~ended)).any():
-        return blank
-    # Zero is also a real state, so only episodes of one length give padding away.
-    lengths = np.arange(2, len(rows) // 2 + 1)
-    for length in lengths[len(rows) % lengths == 0][::-1]:
-        ends = ended.reshape(-1, length)
-        spare = (ends.cumsum(axis=1) > ends).ravel()
-        if spare.any() and blank[spare].all():
-            return spare
-    return none
-
-
-def _autoresets(log: Rows, rows: Array) -> Array:
-    """Mark those of `rows` that lead from an episode's final state to a reset's."""
-    source, ended, unpaid = log.source[rows], log.ended[rows], log.rewards[rows] == 0
-    found = np.roll(ended & _leads_on(log, rows), 1)
-    if not found.any():  # in a shuffled log, a state that occurs once tells the same
-        values, counts = np.unique(source, return_counts=True)
-        finals = np.intersect1d(values[counts == 1], log.target[rows[ended]])
-        found = np.isin(source, finals)
-    found &= unpaid & ~ended
-    if not found.any() or found.sum() < NEARLY_ALL * ended[:-1].sum() - 1:
-        return np.zeros(len(rows), bool)
-    if not unpaid[~found].any():
-        return found
-    # Where real steps pay 0 too, these may be first steps, after a reset's state was
-    # stored as a next state. Then it is their own states that are like the log's first.
-    first, some = log.before[rows[0]], rows[found][:PROBED_ROWS]
-    unit = np.nanvar(log.before[rows[:PROBED_ROWS]], axis=0)
-    own = _distance(log.before[some], first, unit)
-    return found & (_distance(log.after[some], first, unit) < own)
-
-
-def _stores_resets(log: Rows, rows: Array, cut: Array) -> bool:
-    """Say whether `cut` steps lead to the next episode's first state, by a leap."""
-    if cut.all() or not cut[:-1].any():
-        return False
-    if _leads_on(log, rows)[:-1][cut[:-1]].mean() < NEARLY_ALL:
-        return False
-    usual, final = rows[~log.ended[rows]][:PROBED_ROWS], rows[cut][:PROBED_ROWS]
-    if not len(usual):
-        return False
-    unit = np.mean(
-        np.subtract(log.after[usual], log.before[usual], dtype=float) ** 2, 0
+def _padding(
+    source: Array, target: Array, ended: Array, unpaid: Array, zeros: Array
+) -> Array:
+    """Mark the rows that fill up a finished episode, with `zeros` or frozen."""
+    frozen = (source == np.roll(target, 1)) | (source == np.roll(source, 1))
+    idle = (
+        unpaid & (frozen | (source == zeros)) & ((target == source) | (target == zeros))
     )
-    step = _distance(log.after[usual], log.before[usual], unit)
-    return _distance(log.after[final], log.before[final], unit) > 2 * step
+    last = ended | ~_leads_on(source, target)
+    episode = last.cumsum() - last
+    spare = (np.bincount(episode, ~idle) == 0)[episode]
+    zero_is_real = np.isin(source[idle & ~spare], zeros).any()
+    revisited = np.isin(source[spare], source[~spare]).any()
+    if 0 < spare.mean() < 1 and not (zero_is_real or revisited):
+        return spare
+    # Real steps rest in those states too. So only blocks of one length can tell.
+    lengths = np.arange(2, len(ended) // 2 + 1)
+    for length in lengths[len(ended) % lengths == 0][::-1]:
+        ends = ended.reshape(-1, length)
+        spare = ends.cumsum(axis=1) > ends
+        closed = ends.any(axis=1) | last[length - 1 :: length]
+        are_episodes = ends[spare].all() and not np.ptp(spare.sum(axis=1))
+        if closed.all() and idle[spare.ravel()].all() and not are_episodes:
+            return spare.ravel()
+    return np.zeros(len(ended), bool)
 
 
-def _distance(A: Array, B: Array, unit: Array) -> float:
-    """Return the mean squared distance between rows, given each column's `unit`."""
-    squares = np.subtract(A, B, dtype=float) ** 2 / np.where(unit > 0, unit, np.inf)
-    return float(np.nansum(squares) / len(squares))
+def _autoresets(
+    source: Array, target: Array, ended: Array, unpaid: Array, autoreset: bool | None
+) -> Array:
+    """Mark the rows that may lead from an episode's final state to a reset's."""
+    leads_on = _leads_on(source, target)
+    follows = np.roll(ended & leads_on, 1)
+    if leads_on.mean() < 0.5:  # in a shuffled log, a state that occurs once tells
+        states, counts = np.unique_counts(source)
+        follows |= np.isin(source, np.intersect1d(states[counts == 1], target[ended]))
+    found = follows & unpaid & ~ended
+    if autoreset is not None:
+        return found & autoreset
+    return found & ((found == follows).all() and found.sum() > ended[:-1].sum() / 2)

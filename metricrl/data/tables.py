@@ -1,104 +1,104 @@
-"""Read the cells of any table: an array, images, or a frame with text and gaps."""
+"""Take apart any table: an array, images, a frame, or rows as dicts."""
 
-from contextlib import suppress
-from datetime import date, datetime, time, timedelta
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 from zlib import crc32
 
 import numpy as np
 from scipy import sparse
 
 from ..validation import Array, column_names
+from .cells import Column, Kind, Unclear, cell_text, read, recognise
 
-SECOND = np.timedelta64(1, "s")
-EPOCH = datetime(1970, 1, 1)
-
-
-class Column(NamedTuple):
-    """The n cells of a column. A gap has neither a number nor a text."""
-
-    numbers: Array  #: NaN where a cell is no number. Times are in seconds.
-    texts: Array  #: "" where a cell is no text.
-    dated: bool  #: Whether the numbers are moments, counted from 1970.
+#: Each column that has been read, by its name.
+Table: TypeAlias = dict[Any, Column]
 
 
-def cells(X: Any) -> Array:
-    """Return any table as an array with one row a state, whatever its cells hold."""
-    dense: Any = sparse.csr_array(X).toarray() if sparse.issparse(X) else X
-    try:
-        table = np.asarray(dense, dtype=None if hasattr(dense, "shape") else object)
-    except TypeError:  # polars and pyarrow cannot put dates beside other columns
-        columns = [X[name].to_numpy().tolist() for name in column_names(X)]
-        table = np.array(columns, object).T
-    return table.reshape(len(table), -1)
+def columns_of(X: Any, names: Sequence[Any] = ()) -> dict[Any, Any]:
+    """Return a table's columns by name. If it has none, it gets `names`, or "x0"."""
+    if hasattr(X, "iloc") and X.ndim == 1:  # one row of a frame
+        X = X.to_dict()
+    if isinstance(X, Mapping):
+        is_one_row = any(np.ndim(cell) == 0 for cell in X.values())
+        return {name: [cell] if is_one_row else cell for name, cell in X.items()}
+    if isinstance(X, list | tuple) and X and isinstance(X[0], Mapping):
+        keys = {name: None for row in X for name in row}
+        return {name: [row.get(name) for row in X] for name in keys}
+    if own := column_names(X):
+        if twice := [name for name in own if own.count(name) > 1]:
+            raise ValueError(f"The table has more than one column called {twice[0]!r}.")
+        return {name: X[name] for name in own}
+    rows = as_array(X)
+    if len(names) not in (0, rows.shape[1]):
+        raise ValueError(
+            f"X has {rows.shape[1]} columns, but the fit had {len(names)}."
+        )
+    unnamed = [f"x{i}" for i in range(rows.shape[1])]
+    return dict(zip(names or unnamed, rows.T, strict=True))
 
 
-def read_columns(X: Any) -> list[Column]:
-    """Return the columns of a table, each read by its own type."""
-    if hasattr(X, "iloc") and X.ndim == 2:
-        return [_read_column(np.asarray(column)) for _, column in X.items()]
-    if names := column_names(X):
-        return [_read_column(np.asarray(X[name])) for name in names]
-    return [_read_column(column) for column in cells(X).T]
+def as_array(X: Any) -> Array:
+    """Return a table that has no names as an array, with one row a state."""
+    rows = np.asarray(sparse.csr_array(X).toarray() if sparse.issparse(X) else X)
+    if rows.dtype.kind == "U":  # NumPy has written a list's numbers as text
+        rows = np.asarray(X, object)
+    return rows.reshape(len(rows), -1)
 
 
-def _read_column(column: Array) -> Column:
-    kind, texts = column.dtype.kind, np.broadcast_to("", len(column))
-    dated = kind == "M"
-    if kind == "M":
-        numbers = (column - np.datetime64(0, "s")) / SECOND
-    elif kind == "m":
-        numbers = column / SECOND
-    elif kind in "fiub":
-        numbers = column.astype(float)
-    else:
-        listed = [_moment(cell) for cell in column.tolist()]
-        numbers = np.array([_number(cell) for cell in listed])
-        texts = np.array([c if isinstance(c, str | bytes) else "" for c in listed], str)
-        texts[np.isfinite(numbers)] = ""
-        dated = any(isinstance(cell, date) for cell in listed)
-    return Column(np.where(np.isfinite(numbers), numbers, np.nan), texts, dated)
+def cells_of(column: Any) -> Array:
+    """Return a column, (n,), as numbers if they hold it exactly, and else as text."""
+    if not isinstance(column, list):
+        cells = np.asarray(column)
+        if cells.dtype.kind == "m":
+            return cells / np.timedelta64(1, "s")
+        rounded = (
+            cells.dtype.kind == "f" and np.nanmax(np.abs(cells), initial=0) > 2.0**53
+        )
+        if cells.dtype.kind in "fiub" and cells.ndim == 1 and not rounded:
+            return cells
+    each = column.to_pylist() if hasattr(column, "to_pylist") else column
+    return np.array([cell_text(cell) for cell in each], object)
 
 
-def _moment(cell: Any) -> Any:
-    """Return text such as "2024-03-01 14:30" as a moment. Other cells stay."""
-    if isinstance(cell, str) and cell[4:5] == "-":
-        with suppress(ValueError):
-            return datetime.fromisoformat(cell)
-    return cell
+def read_column(column: Any) -> Column:
+    """Read a column as what it holds. A frame's categories are labels."""
+    declared = str(getattr(column, "dtype", getattr(column, "type", ""))).lower()
+    if declared.startswith(("categor", "enum", "dictionary")):
+        return read(cells_of(column), Kind("labels"))
+    return recognise(cells_of(column))
 
 
-def _number(cell: Any) -> float:
-    """Return a cell as a number, or NaN. A moment is read by its own clock."""
-    with suppress(TypeError, ValueError):
-        if isinstance(cell, datetime):
-            return (cell.replace(tzinfo=None) - EPOCH).total_seconds()
-        if isinstance(cell, date):
-            return (cell - EPOCH.date()).total_seconds()
-        if isinstance(cell, time):
-            return 3600.0 * cell.hour + 60 * cell.minute + cell.second
-        return cell.total_seconds() if isinstance(cell, timedelta) else float(cell)
-    return np.nan
+def read_table(X: Any, like: Mapping[Any, Kind] = {}) -> Table:
+    """Read a table, by any kinds of one `like` it. An unclear column is labels.
 
-
-def as_numbers(X: Any) -> Array:
-    """Return a table as (n, d) numbers that are equal where its cells are.
-
-    A gap is NaN, and a text is its checksum. An array of numbers keeps its dtype.
+    This is for tables that a caller's own pipeline will encode. `from_log` has only our
+    reading to go by, and so refuses an unclear column.
     """
-    if isinstance(X, np.ndarray) and X.dtype.kind in "fiub":
-        return X.reshape(len(X), -1)
-    columns = read_columns(X)
-    for column in columns:
-        written = column.texts != ""
-        column.numbers[written] = [crc32(t.encode()) for t in column.texts[written]]
-    return np.column_stack([column.numbers for column in columns])
+    table = {}
+    for name, column in columns_of(X, list(like)).items():
+        try:
+            known = name in like and read(cells_of(column), like[name])
+            table[name] = known or read_column(column)
+        except Unclear:
+            table[name] = read(cells_of(column), Kind("labels"))
+    return table
+
+
+def as_numbers(table: Table) -> Array:
+    """Return (n, d) numbers that are equal where the cells are. A gap is NaN."""
+
+    def numbers(column: Column) -> Array:
+        if column.kind.name != "labels":
+            return column.values
+        return np.array([crc32(v.encode()) if v else np.nan for v in column.values])
+
+    return np.column_stack([numbers(column) for column in table.values()])
 
 
 def take_rows(X: Any, rows: Array) -> Any:
     """Return some rows of a table, by their places, as a table of the same kind."""
     if hasattr(X, "iloc"):
         return X.iloc[rows]
-    if hasattr(type(X), "column_names"):  # pyarrow
+    if hasattr(X, "to_pylist"):  # pyarrow
         return X.take(rows)
     return X[rows] if hasattr(X, "shape") else [X[row] for row in rows]

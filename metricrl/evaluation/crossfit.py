@@ -1,14 +1,19 @@
 """Model a log's rewards and actions, each row by a fit that did not see its group."""
 
 from collections.abc import Iterator
-from math import comb
+from typing import Any
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize
 from scipy.special import log_softmax
-from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifier
+from sklearn.ensemble import (
+    HistGradientBoostingClassifier,
+    HistGradientBoostingRegressor,
+    RandomForestClassifier,
+)
 from sklearn.linear_model import RidgeCV
-from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures
+from sklearn.metrics import pairwise_distances_argmin
+from sklearn.preprocessing import OneHotEncoder
 
 from ..stats import hold_out, margin
 from ..validation import Array
@@ -17,7 +22,11 @@ RIDGES = np.logspace(-1, 6, 8)
 TESTED_ROWS = 2000  # rows on which to test whether the actions were taken at random
 WIDEST = 300  # columns that a tree chooses among
 LABELS = 100  # of the actions; rarer ones share a column
-TREE_ROWS = 20_000  # that a tree of the forest is grown on, at most
+TREE_ROWS = 20_000  # that the propensities' trees are grown on, at most
+FEW_TAKEN = 10  # rows of an action, under which no state can be seen to sway it
+FOREST_ROWS = 2000  # of those, for each tree of the forest
+TREES = 40
+NEIGHBOURHOODS = 200
 FOLDS = 5
 
 
@@ -100,65 +109,82 @@ def forecast_rewards(
 def forecast_actions(Z: Array, logged: Array, groups: Array, seed: int) -> Array:
     """Estimate the propensity of each action, numbered from 0, in each state: (n, k).
 
-    A random forest says by what factor a state changes each action's overall share. It
-    also sees a linear and a polynomial forecast, since trees cannot add up or multiply
-    many columns. Its trees are shallow: deep ones recognise small sets of rows that
-    were treated together, such as a classroom, and then find no overlap even in a
-    randomised trial.
-
-    The factor is raised to the power that makes the held-out actions likeliest: near 0
-    if the log ignored the state, and above 1 where the forest is too timid.
+    Two models each say by what factor a state changes an action's overall share. The
+    factors are raised to the powers that make the held-out actions likeliest: near 0 if
+    the log ignored the state, and above 1 where a model is too timid.
     """
-    n, shares = len(logged), np.bincount(logged) / len(logged)
-    votes = np.zeros((n, len(shares)))
-    forest = RandomForestClassifier(
-        40,
+    shares = np.bincount(logged) / len(logged)
+    cells = _neighbourhoods(Z, groups, seed)
+    votes = _chances(_forest(*Z.shape, seed), Z, logged, groups, seed)
+    boosted = _chances(_boosted_trees(seed), Z, logged, cells, seed)
+    factors = np.log([votes + 1 / TREES, boosted + 1e-12])  # no vote is not never
+
+    def logs(powers: Array) -> Array:
+        return log_softmax(np.log(shares) + np.tensordot(powers, factors, 1), axis=1)
+
+    def loss(powers: Array) -> float:
+        return -logs(powers)[np.arange(len(Z)), logged].mean()
+
+    return np.exp(logs(minimize(loss, [0.5, 0.5], bounds=[(0, 3)] * 2).x))
+
+
+def _forest(n: int, d: int, seed: int) -> RandomForestClassifier:
+    """Return shallow trees, which cannot recognise a small set of rows."""
+    return RandomForestClassifier(
+        TREES,
         max_depth=3,
-        min_samples_leaf=1 + int(n**0.5 / 3),
-        max_features=min(1 + Z.shape[1] // 2, WIDEST),
+        min_samples_leaf=1 + int(min(n, 2 * FOREST_ROWS) ** 0.5 / 3),
+        max_features=min(1 + d // 2, WIDEST),
+        max_samples=min(1.0, FOREST_ROWS / n),
         random_state=seed,
     )
-    taken = 1.0 * (logged[:, None] == np.arange(len(shares)))
-    curved = _polynomial_forecast(Z, taken, groups, seed)
-    for fit, held in folds(groups, seed):
-        linear = RidgeCV(RIDGES).fit(Z[fit], taken[fit]).predict(Z)
-        S = np.column_stack([Z, linear, curved])
-        forest.set_params(max_samples=min(len(fit), TREE_ROWS)).fit(S[fit], logged[fit])
-        votes[np.ix_(held, forest.classes_)] = forest.predict_proba(S[held])
-    factors = np.log(votes / shares + 1 / forest.n_estimators)  # no vote is not never
-
-    def logs(power: float) -> Array:
-        return log_softmax(np.log(shares) + power * factors, axis=1)
-
-    def loss(power: float) -> float:
-        return -logs(power)[range(n), logged].mean()
-
-    return np.exp(logs(minimize_scalar(loss, bounds=(0, 3)).x))
 
 
-def _polynomial_forecast(Z: Array, Y: Array, groups: Array, seed: int) -> Array:
-    """Forecast Y, (n, k), by a cross-fitted polynomial in the columns of Z, (n, d).
+def _boosted_trees(seed: int) -> HistGradientBoostingClassifier:
+    """Return deep trees, which can follow a curved rule."""
+    return HistGradientBoostingClassifier(
+        learning_rate=0.2,
+        max_iter=200,
+        max_bins=64,
+        l2_regularization=1.0,
+        early_stopping=True,
+        validation_fraction=0.2,
+        n_iter_no_change=5,
+        random_state=seed,
+    )
 
-    It has every square, and products of three or two columns if those are few enough.
+
+def _neighbourhoods(Z: Array, groups: Array, seed: int) -> Array:
+    """Number the rows by the nearest of some states, and keep each group together.
+
+    Deep trees recognise rows that were treated together, such as a classroom, and would
+    find no overlap even in a randomised trial. So they are judged only on
+    neighbourhoods that they did not see, where a rule still holds.
     """
-    Z = Z[:, ~two_valued(Z)][:, :WIDEST]
-    d, forecasts = Z.shape[1], np.zeros(Y.shape)
-    if not d:
-        return forecasts
-    degree = next((k for k in (3, 2) if comb(d + k, k) <= WIDEST), 1)
+    Z = np.c_[Z[:, ~two_valued(Z)][:, :WIDEST], np.zeros(len(Z))]
+    centres = np.random.default_rng(seed).permutation(len(Z))[:NEIGHBOURHOODS]
+    firsts = np.unique_all(groups).indices
+    return pairwise_distances_argmin(Z[firsts], Z[centres])[groups]
 
-    def terms(rows: Array) -> Array:
-        squashed = np.tanh(Z[rows])  # or their tails would swamp the products
-        products = PolynomialFeatures(degree).fit_transform(squashed)
-        return np.hstack([products, Z[rows] ** 2])
 
-    rng = np.random.default_rng(seed)
+def _chances(model: Any, Z: Array, logged: Array, groups: Array, seed: int) -> Array:
+    """Return a classifier's held-out chances over the actions' shares, (n, k).
+
+    It also sees a linear forecast, since trees cannot add up many columns.
+    """
+    taken = logged[:, None] == np.arange(logged.max() + 1)
+    ratios = np.ones(taken.shape)
     for fit, held in folds(groups, seed):
-        few = rng.permutation(fit)[: 2 * TESTED_ROWS]
-        shares = Y[few].mean(axis=0)  # which differ by fold, and so would name it
-        model = RidgeCV(RIDGES).fit(terms(few), Y[few] - shares)
-        forecasts[held] = model.predict(terms(held)).reshape(len(held), -1)
-    return forecasts
+        fit = np.random.default_rng(seed).permutation(fit)[:TREE_ROWS]
+        counts = np.bincount(logged[fit])
+        fit, common = fit[counts[logged[fit]] >= FEW_TAKEN], counts >= FEW_TAKEN
+        if common.sum() < 2:
+            continue
+        linear = RidgeCV(RIDGES).fit(Z[fit], taken[fit]).predict(Z)
+        S = np.column_stack([most_telling(Z, linear[:, counts.argmax()], fit), linear])
+        chances = model.fit(S[fit], logged[fit]).predict_proba(S[held])
+        ratios[np.ix_(held, model.classes_)] = chances * len(fit) / counts[common]
+    return ratios
 
 
 def two_valued(Z: Array) -> Array:
@@ -175,4 +201,4 @@ def state_sways(Z: Array, logged: Array, groups: Array, seed: int) -> bool:
     estimated = forecast_actions(Z[rows], logged, groups, seed)
     propensity = estimated[range(len(rows)), logged]
     gain = np.log(propensity * len(rows) / np.bincount(logged)[logged])
-    return bool(gain.mean() > 1.5 * margin(gain, groups))  # three standard errors
+    return bool(gain.mean() > 1.5 * margin(gain, groups) + 1e-9)  # 3 standard errors

@@ -9,7 +9,7 @@ from ..data.decisions import Decisions
 from ..policy.seen import was_fitted_on
 from ..stats import margin
 from ..validation import Array
-from .comparison import Doubt
+from .comparison import Comparison, Doubt, some
 from .crossfit import acts_as_one, state_sways
 from .robust import Candidate, spans
 
@@ -74,6 +74,19 @@ def check_support(
     if mean > 1 + allowed and draws is None:
         return [Doubt(why=f"{why} too small.", remedy=RECORD)]
     return []
+
+
+def name_deciders(found: Comparison, columns: list[Any]) -> None:
+    """Name the columns that decide the logged action, in a verdict that they block."""
+    said = (
+        f"The log's action depends on {some(list(dict.fromkeys(columns)))}: at some "
+        "values, it never tries an action. Remove any column that was not known before "
+        "the action, or that only follows the order of the rows."
+    )
+    if found.verdict.startswith("Verdict: no clear gain"):
+        found.verdict += f" {said}"
+    else:
+        found.notes.append(said)
 
 
 def foresees(policy: Candidate, constant: Candidate) -> bool:

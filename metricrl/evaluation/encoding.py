@@ -1,37 +1,39 @@
 """Turn any table into numbers for the models of a log, without losing a confounder."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from scipy.stats import chi2
 from sklearn.linear_model import RidgeCV
 
-from ..data.tables import Column
+from ..data import encoder
+from ..data.cells import Column
+from ..data.tables import Table
 from ..regression.scaling import fences, per_unit, soften
+from ..stats import z_score
 from ..validation import Array
 from .crossfit import RIDGES, WIDEST, folds, most_telling, two_valued
 
-INDICATORS = 30  # of a text column's commonest labels
+INDICATORS = 30  # of a column's commonest labels
 SHARES = 8  # of the commonest actions, for each level
 MOST = 8  # columns whose levels are encoded
 PRIOR = 5  # rows' worth of shrinkage in the mean of a level
 SURE = 3.0  # standard errors by which levels must differ
 SUSPECT = 0.05  # the p-value below which their actions may go with their rewards
-HOUR, DAY = 3600, 86_400  # in seconds
 
 
-def encode(columns: list[Column]) -> Array:
-    """Return standardised numbers, (n, d), with columns that mark text and gaps."""
-    parts = [_filled(column.numbers) for column in columns]
-    for column in columns:
-        if (absent := np.isnan(column.numbers)).any():
-            labels = np.unique_inverse(column.texts).inverse_indices + 1
-            parts += list(_indicators(labels * absent).T)
-    varying = [part for part in parts if (part != part[0]).any()] or parts[:1]
-    Z = np.column_stack(varying).astype(float, copy=False)
+def encode(table: Table) -> tuple[Array, list[Any]]:
+    """Return standardised features, (n, d), and the column that each is made from."""
+    fills = encoder.choose_features(table, INDICATORS) or {
+        (next(iter(table)), "missing"): 0
+    }
+    Z = encoder.encode(table, fills)
+    varying = np.flatnonzero(np.ptp(Z, axis=0)).tolist() or [0]
+    Z, columns = Z[:, varying], [name for name, _ in fills]
     # Outliers are pulled in, so that a wild cell neither flattens the rest of its
     # column nor carries a linear forecast with it.
-    return _standardised(soften(Z, *fences(Z)))
+    return _standardised(soften(Z, *fences(Z))), [columns[j] for j in varying]
 
 
 def encode_levels(
@@ -59,16 +61,19 @@ def encode_levels(
     if not candidates or not np.ptp(y):
         return np.empty((len(y), 0))
     numeric = Z[:, ~two_valued(Z)]
-    taken = _standardised(_indicators(logged)[:, :SHARES] * 1.0)
+    commonest = np.argsort(-np.bincount(logged), kind="stable")[:SHARES]
+    taken = _standardised(1.0 * (logged[:, None] == commonest))
     known = np.hstack([most_telling(numeric, y), taken])
     y = (y - y.mean()) / y.std()
     residuals = y - RidgeCV(RIDGES).fit(known, y).predict(known)
 
     dealt, strengths, found = list(folds(units, seed)), [], []
+    rows = np.arange(len(y))
     for levels in candidates:
         earned = _level_means(levels, residuals, dealt)
         shares = np.column_stack([_level_means(levels, a, dealt) for a in taken.T])
-        pays, sways = _z_score(earned, residuals), _z_score(shares, taken)
+        pays = z_score(earned * residuals, rows)
+        sways = z_score(np.vecdot(shares, taken), rows)
         if sways > SURE and (pays > SURE or _confounds(shares, taken, residuals)):
             found.append(np.column_stack([earned, shares]))
             strengths.append(sways + pays)
@@ -79,53 +84,37 @@ def encode_levels(
     return _standardised(np.hstack([np.empty((len(y), 0)), *strongest]))
 
 
-def _filled(numbers: Array) -> Array:
-    absent = np.isnan(numbers)
-    if absent.all() or not absent.any():
-        return np.nan_to_num(numbers)
-    return np.where(absent, np.median(numbers[~absent]), numbers)
-
-
 def _standardised(Z: Array) -> Array:
     Z = Z - Z.mean(axis=0)
     Z *= per_unit(Z.std(axis=0))
     return Z.clip(-5, 5, out=Z)
 
 
-def _indicators(labels: Array) -> Array:
-    """Mark the commonest of some labels that are numbered from 0: (n,) to (n, k)."""
-    counts = np.bincount(labels)
-    commonest = np.argsort(-counts, kind="stable")[:INDICATORS]
-    return labels[:, None] == commonest[counts[commonest] > 0]
-
-
 def _levels(columns: list[Column]) -> Iterator[Array]:
     """Yield each way, (n,), of sorting the rows by a value that recurs."""
     for column in columns:
-        numbers = np.nan_to_num(column.numbers, nan=-np.inf)
-        # The columns of a very wide table are measurements, such as pixels.
-        values = [numbers] if len(columns) <= WIDEST else []
-        if np.isnan(column.numbers).any():
-            cells = np.where(column.texts != "", column.texts, numbers.astype(str))
-            values = [cells]
-        for value in [*values, *_calendar(column)]:
-            distinct, levels = np.unique(value, return_inverse=True)
+        # The numbers of a very wide table are measurements, such as pixels.
+        measured = len(columns) > WIDEST and column.kind.name == "numbers"
+        for values in [] if measured else [column.values, *_calendar(column)]:
+            distinct, levels = np.unique(values, return_inverse=True)
             if 2 < len(distinct) <= len(levels) / 2:
                 yield levels
 
 
 def _calendar(column: Column) -> list[Array]:
     """Return the parts of a column's moments, if it holds any, even as Unix time."""
-    seconds = _filled(column.numbers)
-    if not column.dated:
-        units = [u for u in (1, 1e3, 1e6, 1e9) if 5e8 < np.median(seconds) / u < 5e9]
-        if not units:
-            return []
-        seconds = seconds / units[0]
-    hours, days = seconds // HOUR, (seconds // DAY).astype("datetime64[D]")
-    months = days.astype("datetime64[M]")
-    weekday, month = days.astype(int) % 7, months.astype(int) % 12
-    return [hours % 24, hours % (7 * 24), weekday, days - months, days, month]
+    if column.kind.name == "labels" or column.gaps.all():
+        return []
+    usual = np.nanmedian(column.values)
+    units = [u for u in (1, 1e3, 1e6, 1e9) if 5e8 < usual / u < 5e9]
+    if column.kind.name == "numbers" and not units:
+        return []
+    seconds = np.nan_to_num(column.values, nan=usual) / (
+        units[0] if column.kind.name == "numbers" else 1
+    )
+    hour, weekday, day, month = encoder.calendar(seconds).values()
+    hour = np.floor(hour)
+    return [hour, 24 * weekday + hour, weekday, day, seconds // encoder.DAY, month]
 
 
 def _level_means(
@@ -138,12 +127,6 @@ def _level_means(
         rows = np.bincount(levels[fit], minlength=count)
         means[held] = (sums / (rows + PRIOR))[levels[held]]
     return means
-
-
-def _z_score(forecasts: Array, values: Array) -> float:
-    """Return by how many standard errors held-out forecasts go with centred values."""
-    products = (forecasts * values).reshape(len(values), -1).sum(axis=1)
-    return float(products.sum() / (np.linalg.norm(products) or 1))
 
 
 def _confounds(shares: Array, taken: Array, residuals: Array) -> bool:

@@ -9,19 +9,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from .. import validation as check
-from ..data.decisions import Decisions, check_probabilities
 from ..data.steps import Steps, read_steps
-from ..data.tables import take_rows
+from ..data.tables import read_table
 from ..validation import Array, Seed
 from .candidates import (
     Policy,
     check_policies,
     number,
 )
-from .comparison import Comparison
+from .comparison import Comparison, some
 from .crossfit import FOLDS
 from .doubts import leakage
 from .judge import Judge
+
+RARE = (
+    0.05  # the share of episodes that may end with no flag, as where logs were joined
+)
 
 
 def compare_returns(
@@ -33,6 +36,7 @@ def compare_returns(
     next_states: ArrayLike,
     terminated: ArrayLike,
     truncated: ArrayLike | None = None,
+    autoreset: bool | None = None,
     probabilities: ArrayLike | Literal["estimate"] = "estimate",
     gamma: float = 0.99,
     random_state: Seed = None,
@@ -72,11 +76,12 @@ def compare_returns(
     policies : mapping from str to fitted policy
         Anything with ``predict``. The first is the one on trial. Frames are given to
         it one episode at a time.
-    states, actions, rewards, next_states, terminated, truncated
+    states, actions, rewards, next_states, terminated, truncated, autoreset
         A held-out log, as in :meth:`FittedQ.fit`: five episodes or more, each in time
         order. States may be frames, or hold text and gaps. An episode also ends where
-        its next state is not the following row's state. Rows of zeros that pad an
-        episode, and a vector environment's autoreset rows, are left out.
+        its next state is not the following row's state, if that is at a time limit, or
+        is rare, or if the log flags no end at all. Other such rows raise an error. The
+        notes list the rows that were left out.
     probabilities : float, array-like of shape (n,), or "estimate", default="estimate"
         As in :func:`estimate_value`.
     gamma : float, default=0.99
@@ -93,28 +98,22 @@ def compare_returns(
     check_gamma(gamma)
     check.check_fit_size(states)
     seed = check.draw_seed(random_state) % 2**32
-    steps = read_steps(states, actions, rewards, next_states, terminated, truncated)
+    given = states, actions, rewards, next_states, terminated, truncated
+    steps = read_steps(*given, autoreset, probabilities)
     _check_episodes(steps)
-    log = Decisions(
-        states=take_rows(states, steps.rows),
-        labels=steps.labels,
-        actions=steps.actions,
-        rewards=steps.rewards,
-        propensities=check_probabilities(probabilities, np.size(rewards), steps.rows),
-        last=steps.last,
-    )
-    n = len(steps.rows)
+    log, n = steps.log, len(steps.rows)
     chosen = {
-        name: number(_ask(policy, log.states, steps.last), log.labels, n, lenient=True)
+        name: number(_ask(policy, log.states, log.ends), log.labels, n, lenient=True)
         for name, policy in policies.items()
     }
     leaks = leakage(policies, log.states, log.rewards)
-    found, doubts = Judge(log, float(gamma), seed).compare(chosen, leaks)
+    judge = Judge(log, read_table(log.states), float(gamma), seed)
+    found, doubts = judge.compare(chosen, leaks)
     for doubt in doubts:
         if doubt.about is None:
             warnings.warn(f"{doubt.why} {doubt.remedy}", stacklevel=2)
-    if spare := np.size(rewards) - n:
-        found.notes.append(f"Left out {spare} rows that pad or reset an episode.")
+    for why, rows in steps.left_out.items():
+        found.notes.append(f"Left out {len(rows)} rows of {why}: {some(rows)}.")
     return found
 
 
@@ -126,13 +125,19 @@ def check_gamma(gamma: Any) -> None:
 
 def _check_episodes(steps: Steps) -> None:
     """Refuse steps that do not make up enough episodes in time order."""
-    going = ~(steps.terminated | steps.truncated)
-    if steps.last[going].sum() > 1 + going.sum() / 2:
+    log, jumps = steps.log, steps.jumps
+    count, longest = log.ends.sum(), log.step.max()
+    odd = np.flatnonzero(jumps & (log.step < longest))
+    flagged = (log.ends & ~jumps)[:-1].any()
+    if jumps.mean() > 0.5 or flagged and len(odd) > max(1, RARE * count):
+        row = steps.rows[odd[0] if len(odd) else jumps.argmax()]
         raise ValueError(
-            "Most next states are not the following row's state, so the episodes "
-            "cannot be found. Sort the rows by episode, and then by time."
+            f"In {jumps.sum()} rows, such as row {row}, the next state is not the "
+            "following row's state, and no flag ends the episode. Sort the rows by "
+            "episode, and then by time. If an episode was cut there, mark it with "
+            "truncated=. If it went on, make those two states equal."
         )
-    if (count := steps.last.sum()) < FOLDS:
+    if count < FOLDS:
         raise ValueError(f"An interval needs five episodes or more; got {count}.")
 
 

@@ -3,35 +3,57 @@
 A single decision is an episode of one step. Longer ones also get a second estimate.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Any
 
 import numpy as np
 
-from ..data.decisions import Decisions
+from ..data.decisions import Decisions, find_copies
 from ..data.hashing import number_rows
 from ..data.returns import return_bounds, returns_to_go
-from ..data.tables import as_numbers, read_columns
+from ..data.tables import Table, as_numbers, read_table
 from ..regression.support import find_support
 from ..validation import Array
 from .candidates import conclude, rare_actions, weigh, with_constants
 from .comparison import Comparison, Doubt
 from .crossfit import acts_as_one, forecast_actions, forecast_rewards
-from .doubts import check_randomness, check_reach, check_support, count_draws
+from .doubts import (
+    FEWEST,
+    check_randomness,
+    check_reach,
+    check_support,
+    count_draws,
+    name_deciders,
+)
 from .encoding import encode, encode_levels
 from .fitted_q import Evaluator
 from .robust import Candidate, Sample, Valued, gains
 
 
 class Judge:
-    """The models of a log, which every candidate shares."""
+    """The models of a log, which every candidate shares.
 
-    def __init__(self, log: Decisions, gamma: float, seed: int) -> None:
-        self.log, self.gamma, self.seed = log, gamma, seed
+    `table` is its states, as they were read. Its `clocks` do not tell copies apart.
+    """
+
+    def __init__(
+        self,
+        log: Decisions,
+        table: Table,
+        gamma: float,
+        seed: int,
+        clocks: Collection[Any] = (),
+    ) -> None:
+        self.log, self.table, self.gamma, self.seed = log, table, gamma, seed
         self.sequential = log.last is not None
-        self.groups = log.episode if log.groups is None else log.groups
+        self.units = log.episode if log.groups is None else log.groups
+        self.groups = self._keep_copies_together(clocks)
         self.returns = returns_to_go(log.rewards, gamma * ~log.ends)
         self.discounts = gamma**log.step
-        self.states, self.Z = self._encode()
+        self.states, self.sources, self.Z = self._encode()
+        rng = np.random.default_rng(seed)
+        units = log.episode if self.sequential else log.groups
+        self.support = find_support(self.states, log.actions, units, rng)
         self.estimated = self._estimate_propensities()
         self.draws = self._count_draws()
         if self.sequential:
@@ -69,25 +91,39 @@ class Judge:
         sample = Sample(y[starts], self.groups[starts], (low, high), errors=y - theirs)
         found = conclude(valued, list(chosen), sample, doubts, rare)
         found.notes.insert(0, self._legend())
+        if constants and (deciders := self.support.deciders()):
+            name_deciders(found, [self.sources[j] for j in deciders])
         return found, doubts
 
-    def _encode(self) -> tuple[Array, Array]:
-        """Return the states as numbers, and the same with what their levels earned."""
-        log, units, targets = self.log, self.groups, [self.log.rewards]
-        columns = read_columns(log.states)
+    def _keep_copies_together(self, clocks: Collection[Any]) -> Array:
+        """Return the groups, (n,), that are independent of each other."""
+        if self.sequential or self.log.groups is not None:
+            return self.units
+        timeless = {name: c for name, c in self.table.items() if name not in clocks}
+        copies = find_copies(as_numbers(timeless or self.table), self.log)
+        return copies if copies.max() >= FEWEST else self.units  # so few are a table
+
+    def _encode(self) -> tuple[Array, list[Any], Array]:
+        """Return the states as numbers, their columns, and both with their levels."""
+        log, table, units, targets = (
+            self.log,
+            self.table,
+            self.groups,
+            [self.log.rewards],
+        )
         if self.sequential:  # the step's number is a feature, for any time limit
-            columns += read_columns(log.step[:, None])
+            table = table | read_table({"the step's number": log.step})
             units, targets = log.episode, [log.rewards, self.returns]
-        states = encode(columns)
+        (states, sources), columns = encode(table), list(table.values())
         # A group is a level too, unless its rows cannot speak for each other.
         if not (self.sequential or acts_as_one(log.actions, units)):
-            columns += read_columns(units[:, None])
+            columns += read_table({"group": units}).values()
             units = log.episode
         levels = [
             encode_levels(columns, states, y, log.actions, units, self.seed)
             for y in targets
         ]
-        return states, np.hstack([states, *levels])
+        return states, sources, np.hstack([states, *levels])
 
     def _estimate_propensities(self) -> Array | None:
         """Return each action's, (n, n_actions), unless the recorded ones will do."""
@@ -97,9 +133,8 @@ class Judge:
         estimated = forecast_actions(self.Z, log.actions, self.groups, self.seed)
         if not self.sequential:
             return estimated
-        # One untried step can undo an episode, and a forest smooths over so few states.
-        rng = np.random.default_rng(self.seed)
-        possible = find_support(self.states, log.actions, log.episode, rng)(self.states)
+        # One untried step can undo an episode, and the trees smooth over so few states.
+        possible = self.support(self.states)
         possible[np.arange(len(possible)), log.actions] = True
         return estimated * possible
 
@@ -110,8 +145,8 @@ class Judge:
             return None
         if self.sequential:  # a state that comes back draws its action anew
             return count_draws(log.actions, self.groups, np.arange(len(log.actions)))
-        copies = number_rows(as_numbers(log.states))
-        return count_draws(log.actions, self.groups, copies)
+        copies = number_rows(as_numbers(self.table))
+        return count_draws(log.actions, self.units, copies)
 
     def _check(self, name: str, candidate: Candidate) -> list[Doubt]:
         """Return any doubt that the log supports a candidate."""

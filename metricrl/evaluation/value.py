@@ -10,6 +10,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from .. import validation as check
 from ..data.decisions import ESTIMATE, Decisions, read_decisions
+from ..data.tables import read_table
 from ..stats import Estimate
 from ..validation import Seed
 from .candidates import (
@@ -102,8 +103,8 @@ def estimate_value(
         The logged actions.
     probabilities : float, array-like of shape (n,), or "estimate"
         The propensity: the probability, above 0, that the logging policy had of taking
-        the logged action in that state. "estimate" learns it from X, by a cross-fitted
-        random forest. That assumes that X holds everything which swayed both the action
+        the logged action in that state. "estimate" learns it from X, by cross-fitted
+        trees. That assumes that X holds everything which swayed both the action
         and the reward. No check can find a cause that X leaves out.
     groups : array-like of shape (n,), optional
         Each row's customer, day or site. The interval then allows for rows that err
@@ -143,7 +144,8 @@ def _compare(
         for name, policy in policies.items()
     }
     leaks = leakage(policies, log.states, log.rewards)
-    found, doubts = Judge(log, 1.0, seed % 2**32).compare(chosen, leaks, constants)
+    judge = Judge(log, read_table(log.states), 1.0, seed % 2**32)
+    found, doubts = judge.compare(chosen, leaks, constants)
     for doubt in doubts:
         warnings.warn(f"{doubt.why} {doubt.remedy}", stacklevel=3)
     return found

@@ -4,6 +4,7 @@ from typing import Any
 
 from sklearn.pipeline import Pipeline, make_pipeline
 
+from ..data.encoder import TableEncoder
 from .base import LearnedMetric
 
 
@@ -17,6 +18,11 @@ def steps_of(metric: Any) -> list[Any]:
     if isinstance(metric, Pipeline):
         return [inner for _, step in metric.steps for inner in steps_of(step)]
     return [metric] if is_estimator(metric) else []  # "passthrough"
+
+
+def reads_by_name(metric: Any) -> bool:
+    """Say whether a metric finds and checks its own columns, as from_log's does."""
+    return any(isinstance(step, TableEncoder) for step in steps_of(metric)[:1])
 
 
 def split(metric: Any) -> tuple[Any, LearnedMetric | None]:

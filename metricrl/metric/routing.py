@@ -1,16 +1,16 @@
 """Use any transformer as a metric, and get `actions` to the steps that take it."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from itertools import product
 from typing import Any, Protocol, TypeVar
 
+import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn import config_context
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import KFold
+from sklearn.model_selection import GroupKFold
 from sklearn.preprocessing import TargetEncoder
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
@@ -59,7 +59,9 @@ def seeded_clone(estimator: Estimator, seed: int) -> Estimator:
             part.set_params(random_state=seed % 2**32)
         # From scikit-learn 1.9, TargetEncoder takes its seed through its folds.
         if _shuffles_unseeded(part):
-            part.set_params(cv=KFold(part.cv, shuffle=True, random_state=seed % 2**32))
+            part.set_params(
+                cv=GroupKFold(part.cv, shuffle=True, random_state=seed % 2**32)
+            )
     return copy
 
 
@@ -122,6 +124,8 @@ def _fit_step(step: Any, X: Any, y: Array, metadata: Any, transform: bool) -> An
     Routing is scikit-learn's one way into every kind of composite, so it is on for a
     step that takes any.
     """
+    if any(isinstance(part, TargetEncoder) for part in _parts(step)):
+        metadata = {"groups": np.arange(len(y))} | metadata  # routing needs some
     names = {name for name in metadata if has_fit_parameter(step, name)}
     # An estimator that has no routing says so, and takes nothing by it.
     with config_context(enable_metadata_routing=True), suppress(NotImplementedError):
@@ -131,31 +135,11 @@ def _fit_step(step: Any, X: Any, y: Array, metadata: Any, transform: bool) -> An
         for method in ("fit", "fit_transform") if transform else ("fit",):
             names |= get_routing_for_object(step).consumes(method, list(metadata))
     wanted = {name: metadata[name] for name in names}
-    with config_context(enable_metadata_routing=bool(wanted)), _encoders_unrouted(step):
+    with config_context(enable_metadata_routing=bool(wanted)):
         if transform and hasattr(step, "fit_transform"):
             return step.fit_transform(X, y, **wanted)
         step.fit(X, y, **wanted)
     return step.transform(X) if transform else X
-
-
-class _UnroutedEncoder(TargetEncoder):
-    """A TargetEncoder until it is fitted. Under routing, one fails without groups."""
-
-    def fit_transform(self, X: Any, y: Any, **metadata: Any) -> Any:
-        self.__class__ = TargetEncoder
-        with config_context(enable_metadata_routing=bool(metadata)):
-            return self.fit_transform(X, y, **metadata)
-
-
-@contextmanager
-def _encoders_unrouted(step: Any) -> Iterator[None]:
-    """Shield the TargetEncoders in a composite, and so its clones of them."""
-    encoders = [part for part in _parts(step)[1:] if type(part) is TargetEncoder]
-    for encoder in encoders:
-        encoder.__class__ = _UnroutedEncoder
-    yield
-    for encoder in encoders:
-        encoder.__class__ = TargetEncoder
 
 
 def with_weight(metric: Transformer | None, states: Array) -> Array:

@@ -7,11 +7,12 @@ from textwrap import fill
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from ..data.hashing import draws
+from ..data.tables import columns_of
+from ..metric.pipelines import reads_by_name
 from ..metric.sources import importances
-from ..validation import Array, Label, check_count, column_names
+from ..validation import Array, Label, check_count
 from .greedy import GreedyPolicy, Seen
 
 SHOWN = 4  # columns, at most, whose values an explanation gives
@@ -151,7 +152,7 @@ class ExplainedPolicy(GreedyPolicy):
 
     def _cells_of(self, X: Any) -> dict[Any, Array]:
         """Return the columns of X that matter most to the metric, by name."""
-        if len(np.shape(X)) != 2:
+        if len(np.shape(X)) > 2:
             return {}
         d = getattr(self, "n_features_in_", 0)
         unnamed = [f"x{i}" for i in range(d)]
@@ -165,7 +166,14 @@ class ExplainedPolicy(GreedyPolicy):
                 shares = importances(metric)
                 places |= _places(getattr(metric, "feature_names_in_", []))
         heavy = [c for c, share in shares.items() if share >= MATTERS and c in places]
-        return {name: _column(X, places[name]) for name in heavy[:SHOWN]}
+        by_name = columns_of(X, named) if heavy else {}
+        by_place = list(by_name.values())
+        return {
+            name: np.asarray(
+                by_name[name] if name in by_name else by_place[places[name]]
+            )
+            for name in heavy[:SHOWN]
+        }
 
     def _as_table(self, x: Any) -> Any:
         """Return one state as a table of one row, with the types of the fit."""
@@ -173,6 +181,8 @@ class ExplainedPolicy(GreedyPolicy):
             x = x.to_dict()
         if not isinstance(x, Mapping):
             return [x] if len(np.shape(x)) == 1 else x
+        if reads_by_name(getattr(self, "metric_", None)):
+            return x
         known = getattr(self, "_columns", [])
         if absent := [name for name in known if name not in x]:
             raise ValueError(f"The state lacks the columns {absent}.")
@@ -210,17 +220,6 @@ def _types(X: Any) -> dict[Any, Any]:
         for name, dtype in types
         if dtype == "category" or dtype.kind in "ib"
     }
-
-
-def _column(X: Any, place: int) -> Array:
-    """Return one column of any table."""
-    if hasattr(X, "iloc"):
-        return np.asarray(X.iloc[:, place])
-    if names := column_names(X):
-        return np.asarray(X[names[place]])
-    if sparse.issparse(X):
-        return sparse.csr_array(X)[:, [place]].toarray()[:, 0]
-    return np.asarray(X, None if hasattr(X, "shape") else object)[:, place]
 
 
 def _row(columns: dict[Any, Array], row: int) -> dict[Any, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..data.hashing import draws, hash_rows
-from ..metric.pipelines import split
+from ..metric.pipelines import reads_by_name, split
 from ..metric.routing import Transformer, embed, with_weight
 from ..storage import StoredEstimator
 from ..validation import (
@@ -107,7 +107,8 @@ class GreedyPolicy(StoredEstimator):
         if front is None:
             features = check_new_states(self, X)
         else:  # it may encode text or fill gaps, so only its output must be finite
-            if len(np.shape(X)) <= 2:  # the shape of an image is its own to check
+            # The shape of an image is its own to check.
+            if not reads_by_name(front) and len(np.shape(X)) <= 2:
                 check_columns(self, X)
             features = embed(front, X, X)
         return self._keyed(features, metric)

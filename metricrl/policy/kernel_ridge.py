@@ -1,7 +1,7 @@
 """The policy that we recommend: the regression of Q, under the metric."""
 
 import warnings
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -44,8 +44,9 @@ class KernelPolicy(DecisionPolicy, ExplainedPolicy):
     warns if one row holds most of their variance.
 
     A metric can miss the gap between two close columns, and many faint effects. So a
-    ridge regression for each action, on all the features, is added to :math:`\hat Q` if
-    held-out rows clearly gain by it. Only then can a feature of weight 0 change Q.
+    ridge regression for each action, on the features whose slopes are sure, is added to
+    :math:`\hat Q` if held-out rows clearly gain by it. Only then can a feature of
+    weight 0 change Q.
 
     ``predict`` keeps to what the log has tried. A tree finds the regions of states in
     which the log clearly avoids an action, as under a mask, and it is not chosen there.
@@ -73,11 +74,12 @@ class KernelPolicy(DecisionPolicy, ExplainedPolicy):
         "smooth" (p = 2).
     trend_ : ndarray of shape (n_actions, d), or None
         The slopes of that ridge regression, if it was added: by each standardised
-        feature, after any steps that come before a learned metric.
+        feature, after any steps that come before a learned metric. The others' are 0.
     """
 
     _support: Support | None = None  # unless the log chose alike everywhere
     _trend: Trend | None = None  # if held-out rows bore one out
+    _centres: int | None = None  # in place of POLICY_CENTRES, for a quicker fit
 
     def __init__(
         self, metric: Transformer | None = None, *, random_state: Seed = None
@@ -113,16 +115,24 @@ class KernelPolicy(DecisionPolicy, ExplainedPolicy):
                 soften(Z, *limits), log.rewards[:, None], log.actions, log.groups
             )
 
-            # 2. Two things that see every feature: the support, and a linear trend.
+            # 2. The kernel's setting.
+            centres = self._centres or POLICY_CENTRES
+            setting = _tune(rows, metric, centres, seed)
+
+            # 3. Two things that see every feature: the support, and a linear trend.
             rng = np.random.default_rng(seed)
             support = find_support(features, log.actions, log.groups, rng)
-            trend = _find_trend(features, rows, metric, seed)
+            trend = _find_trend(features, rows, metric, setting, centres, seed)
             left = log.rewards - along(trend, features, log.actions)
 
-            # 3. The kernel regression of what the trend leaves.
-            q, setting = _fit_kernel(rows._replace(Y=left[:, None]), metric, seed)
+            # 4. The kernel regression of what the trend leaves.
+            q = _regress(rows._replace(Y=left[:, None]), metric, setting, centres, seed)
 
-            self.metric_, self.actions_, self.setting_ = metric, log.labels, setting
+            self.metric_, self.actions_, self.setting_ = (
+                metric,
+                log.labels,
+                setting._asdict(),
+            )
             self._q, self._trend, self._detrended = q, trend, left
             self._support = support if len(support.counts) > 1 else None
             self._fences, self._range = limits, range_of(Z)
@@ -159,7 +169,9 @@ class KernelPolicy(DecisionPolicy, ExplainedPolicy):
                 groups = np.append(groups, groups.max() + 1 + np.arange(len(new)))
             rows = Log(Z, left[:, None], codes, groups)
 
-            self._q, self.setting_ = _fit_kernel(rows, self.metric_, self._seed)
+            setting = _tune(rows, self.metric_, POLICY_CENTRES, self._seed)
+            self._q = _regress(rows, self.metric_, setting, POLICY_CENTRES, self._seed)
+            self.setting_ = setting._asdict()
             self._support, self._trend, self._detrended = support, trend, left
             self._range = range_of(np.concatenate([self._range, new]))
             self._rows, self._groups, self.actions_ = (Z, earned, taken), groups, labels
@@ -195,9 +207,13 @@ def along(trend: Trend | None, features: Array, actions: Array) -> Array | float
 
 
 def _find_trend(
-    features: Array, log: Log, metric: Transformer | None, seed: int
+    features: Array,
+    log: Log,
+    metric: Transformer | None,
+    setting: Setting,
+    centres: int,
+    seed: int,
 ) -> Trend | None:
-    setting = Setting(**_fit_kernel(log, metric, seed)[1])
     whole = log._replace(Z=features)
     rows = whole.originals()
     if len(rows) < len(log.Z):  # or a large log is copied in vain
@@ -210,7 +226,7 @@ def _find_trend(
         log,
         _theta(log, metric),
         setting,
-        centres=POLICY_CENTRES,
+        centres=centres,
         n_weights=int(np.count_nonzero(weights)) if np.ptp(weights) else 0,
         rng=np.random.default_rng(seed),
     )
@@ -224,20 +240,23 @@ def _theta(log: Log, metric: Transformer | None) -> Array:
 
 
 @np.errstate(under="ignore")
-def _fit_kernel(
-    log: Log, metric: Transformer | None, seed: int
-) -> tuple[KernelQ, dict[str, Any]]:
-    """Tune the kernel regression to a log, and return its fit and its setting."""
+def _tune(log: Log, metric: Transformer | None, centres: int, seed: int) -> Setting:
     log = log.without_copies()
     theta, rng = _theta(log, metric), np.random.default_rng(seed)
-    setting = tune(log.held_together(), theta, POLICY_CENTRES, rng)
-    return regress(log, theta, setting, POLICY_CENTRES, seed), setting._asdict()
+    return tune(log.held_together(), theta, centres, rng)
+
+
+@np.errstate(under="ignore")
+def _regress(
+    log: Log, metric: Transformer | None, setting: Setting, centres: int, seed: int
+) -> KernelQ:
+    log = log.without_copies()
+    return regress(log, _theta(log, metric), setting, centres, seed)
 
 
 def _warn_if_wild(q: Array, actions: Array, rows: Array | None) -> None:
     """Warn if one of many rewards scatters more than all the others together."""
-    means = np.bincount(actions, q) / np.bincount(actions)
-    if (wildest := find_wild(q - means[actions])) is not None:
+    if (wildest := find_wild(q, actions)) is not None:
         row = wildest if rows is None else rows[wildest]
         warnings.warn(
             f"The reward in row {row}, {q[wildest]:g}, holds most of the variance "

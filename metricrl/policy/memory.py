@@ -11,7 +11,7 @@ from sklearn.utils import Tags
 from ..data.decisions import Decisions, read_decisions
 from ..data.hashing import hash_rows
 from ..metric.base import LearnedMetric
-from ..metric.pipelines import split
+from ..metric.pipelines import reads_by_name, split
 from ..metric.routing import check_metric, weighted
 from ..validation import (
     Array,
@@ -63,7 +63,7 @@ class DecisionPolicy(GreedyPolicy):
 
     def _see(self, X: Any) -> Seen:
         seen, metric = super()._see(X), getattr(self, "metric_", None)
-        if isinstance(metric, LearnedMetric | None):
+        if isinstance(metric, LearnedMetric | None) or reads_by_name(metric):
             return seen
         # Another transformer may merge many states, which should not all tie alike.
         state = weighted(metric, seen.features)

@@ -1,37 +1,34 @@
 """Recognise the rows that a policy was fitted on, which would bias its value."""
 
-from contextlib import suppress
-from datetime import date
-from typing import Any
 from zlib import crc32
 
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.pipeline import Pipeline
 
-from ..data.tables import cells
+from ..data.cells import EPOCH, Column
+from ..data.encoder import DAY
+from ..data.tables import columns_of, read_table
 from ..validation import Array
-
-
-def numbers(table: Array) -> Array:
-    """Return cells as floats: dates as days, and text and gaps as NaN."""
-
-    def number(cell: Any) -> float:
-        with suppress(TypeError, ValueError):
-            return float(cell.toordinal() if isinstance(cell, date) else cell)
-        return np.nan
-
-    plain = table.dtype.kind not in "OUS"
-    found = (table if plain else np.frompyfunc(number, 1, 1)(table)).astype(float)
-    return np.where(np.isfinite(found), found, np.nan)
 
 
 def fingerprints(X: ArrayLike, y: Array) -> Array:
     """Hash each row's reward with some of its cells. A fit keeps this as ``_seen``."""
-    table = cells(X)
-    some = table[:, :: 1 + table.shape[1] // 32]  # at most 32 columns
-    rows = np.column_stack([numbers(some), y])
+    columns = list(columns_of(X).items())
+    some = columns[:: 1 + len(columns) // 32]  # at most 32 columns
+    rows = np.empty((len(y), len(some) + 1))
+    for j, (name, cells) in enumerate(some):  # one at a time, to spare memory
+        rows[:, j] = _numbers(read_table({name: cells})[name])
+    rows[:, -1] = y
     return np.array([crc32(row.tobytes()) for row in rows], dtype=np.uint32)
+
+
+def _numbers(column: Column) -> Array | float:
+    """Return a column as pickles hold its hashes: dates as days, and labels as NaN."""
+    if column.kind.name == "labels":
+        return np.nan
+    days = column.kind.name != "numbers"
+    return column.values // DAY + EPOCH.toordinal() if days else column.values
 
 
 def was_fitted_on(policy: object, X: ArrayLike, y: Array) -> bool:

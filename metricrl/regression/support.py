@@ -58,10 +58,20 @@ class Support(NamedTuple):
         probability (1 - s)^m. If it did miss them, and that is too small to be chance,
         the log avoids it there.
         """
+        return self._allowed()[self.regions(X)]
+
+    def deciders(self) -> list[int]:
+        """Return the features that lead to regions where the log avoids an action."""
+        column, children = self.regions.column, self.regions.children
+        avoids = np.sum(~self._allowed(), axis=1) > 0
+        for node in np.flatnonzero(column >= 0)[::-1]:  # a child follows its parent
+            avoids[node] = avoids[children[node]].any()
+        return list(dict.fromkeys(column[avoids & (column >= 0)].tolist()))
+
+    def _allowed(self) -> Array:
         shares = self.counts.sum(axis=0) / self.counts.sum()
-        counts = self.counts[self.regions(X)]
-        p_value = (1 - shares) ** counts.sum(axis=1, keepdims=True)
-        return (counts > 0) | (p_value > np.exp(-self.regions.surprise))
+        p_value = (1 - shares) ** self.counts.sum(axis=1, keepdims=True)
+        return (self.counts > 0) | (p_value > np.exp(-self.regions.surprise))
 
 
 def find_support(
@@ -74,7 +84,7 @@ def find_support(
     """
     groups = number_rows(X) if groups is None else groups
     _, first, group, _ = np.unique_all(groups)
-    if (actions == actions[first][group]).all():
+    if len(first) < len(X) and (actions == actions[first][group]).all():
         X, actions = X[first], actions[first]
     regions = find_regions(X, actions, rng)
     counts = np.zeros((len(regions.column), actions.max() + 1), int)
@@ -89,9 +99,8 @@ def find_regions(X: Array, actions: Array, rng: np.random.Generator) -> Regions:
     """
     rows = rng.permutation(len(X))[: 1 + CELLS // X.shape[1]]
     sample = X[rows].astype(float)
-    # The tree works in single precision, so each column is first brought near 0.
-    centre, unit = np.median(sample, axis=0), np.ptp(sample, axis=0)
-    unit[unit == 0] = 1
+    # The tree works in single precision, so it is given each column's ranks.
+    distinct, ranks = zip(*map(np.unique_inverse, sample.T), strict=True)
     surprise = float(np.log(sample.size))
     bits = (surprise + actions.max() + 1) / np.log(2)
     grower = DecisionTreeClassifier(
@@ -100,11 +109,15 @@ def find_regions(X: Array, actions: Array, rng: np.random.Generator) -> Regions:
         random_state=int(rng.integers(2**31)),
     )
     with FILTERS, warnings.catch_warnings(action="ignore"):  # of very many actions
-        tree = grower.fit((sample - centre) / unit, actions[rows]).tree_
+        tree = grower.fit(np.transpose(ranks), actions[rows]).tree_
     column = tree.feature.clip(-1)
+    thresholds = [
+        np.interp(rank, np.arange(len(distinct[j])), distinct[j])
+        for j, rank in zip(column, tree.threshold, strict=True)
+    ]
     return Regions(
         column=column,
-        threshold=centre[column] + unit[column] * tree.threshold,
+        threshold=np.array(thresholds),
         children=np.column_stack([tree.children_left, tree.children_right]),
         surprise=surprise,
     )

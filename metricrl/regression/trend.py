@@ -1,4 +1,4 @@
-r"""A linear trend in all the features, for what a kernel under a metric has missed.
+r"""A linear trend in the features whose slopes are sure, for what a kernel has missed.
 
 A metric weighs features one at a time. It cannot see a small difference between two
 close columns, such as two prices, and it drops effects that count only in their sum.
@@ -6,15 +6,21 @@ A ridge regression for each action finds both, in residuals r:
 
 .. math:: \min_{\beta_a} \sum_{j : a_j = a} (r_j - \beta_a^\top z_j)^2
           + \lambda \lVert \beta_a \rVert^2
+
+A slope on a distractor would let that move the actions. So a feature takes part only if
+its squared t-values, added over the actions, pass a chi-squared test.
 """
 
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from scipy.stats import chi2
 
 from ..stats import hold_out, z_score
 from ..storage import stored
 from ..validation import Array
+from .evidence import action_means, find_pairs
 from .log import Log
 from .nystrom import Setting
 from .scaling import fences, per_unit, soften
@@ -22,6 +28,8 @@ from .tuning import Folds
 
 PENALTIES = np.logspace(-3, 4, 15)
 SURE = 2.0  # the z-score of held-out gain that a trend needs, since it costs invariance
+CHANCE = 0.1  # that any of d distractors is sure; or each, for many faint effects
+SLIGHT = 0.01  # the penalty that makes least squares unique
 MOST_WORK = 2e9  # rows times features squared
 FEWEST_ROWS = 3000  # that it looks at, however many features there are
 MOST_ROWS = 12_000
@@ -68,7 +76,9 @@ def find_trend(
     kernel = Folds(log.take(some), centres, rng)
     y, actions = kernel.Y[:, 0], kernel.actions
     q = kernel.q_values(theta, setting)[np.arange(len(y)), actions]
-    residuals = np.column_stack([y - q, y - _means(kernel)])
+    pairs = find_pairs(np.arange(len(y)), actions, len(y), kernel.n_actions)
+    means = action_means(pairs, y, np.ones(len(y)))[actions]
+    residuals = np.column_stack([y - q, y - means])
 
     X = X[some[kernel.rows]]
     limits = fences(X)
@@ -76,47 +86,67 @@ def find_trend(
     centre, unit = tamed.mean(axis=0), per_unit(tamed.std(axis=0))
     left = Log((tamed - centre) * unit, residuals, actions, kernel.groups)
 
-    misses = _misses(left, rng) * np.array([optimism, 1])
-    errors = misses.mean(axis=0)
-    penalty, target = np.unravel_index(errors.argmin(), errors.shape)
-    gains = optimism * (y - q) ** 2 - misses[:, penalty, target]
-    if z_score(gains, kernel.groups) < SURE:
+    # The strict test comes first. The looser one must clearly gain on that, too.
+    best, least = None, optimism * (y - q) ** 2
+    for level, misses in enumerate(_misses(left, rng) * np.array([optimism, 1])):
+        errors = misses.mean(axis=0)
+        penalty, target = np.unravel_index(errors.argmin(), errors.shape)
+        if z_score(least - misses[:, penalty, target], kernel.groups) > SURE:
+            best, least = (level, penalty, target), misses[:, penalty, target]
+    if best is None:
         return None
-    slopes = np.zeros((log.actions.max() + 1, X.shape[1]))
-    for rows in left.by_action():
-        slopes[actions[rows[0]]] = _slopes(left.take(rows))[penalty, target]
+    slopes = _sure_slopes(left, kernel.n_actions)[best]
     return Trend(fences=limits, centre=centre, per_unit=unit, slopes=slopes)
 
 
-def _means(folds: Folds) -> Array:
-    """Predict each held-out row, (n,), by its action's mean in the other folds."""
-    means = []
-    for train, test in zip(folds.train, folds.test, strict=True):
-        sums = np.bincount(train.actions, train.Y[:, 0], folds.n_actions)
-        counts = np.bincount(train.actions, minlength=folds.n_actions)
-        means.append(((sums + train.Y.mean()) / (counts + 1))[test.actions])
-    return np.concatenate(means)
-
-
 def _misses(log: Log, rng: np.random.Generator) -> Array:
-    """Return each row's held-out squared errors, (n, penalties, targets)."""
-    folds = hold_out(np.asarray(log.groups), RIDGE_FOLDS, rng)
-    missed = np.repeat(log.Y[:, None], len(PENALTIES), axis=1)
-    for rows in log.by_action():
-        for fold in folds:
+    """Return each row's held-out squared errors, (levels, n, penalties, targets)."""
+    missed = np.tile(log.Y[:, None], (2, 1, len(PENALTIES), 1))
+    for fold in hold_out(np.asarray(log.groups), RIDGE_FOLDS, rng):
+        slopes = _sure_slopes(log.take(~fold), log.actions.max() + 1)
+        for rows in log.by_action():
             held, rest = rows[fold[rows]], rows[~fold[rows]]
             if len(rest) and len(held):
-                slopes = _slopes(log.take(rest))
                 centred = log.Z[held] - log.Z[rest].mean(axis=0)
-                missed[held] -= np.tensordot(centred, slopes, axes=(1, 2))
+                own = slopes[..., log.actions[rows[0]], :]
+                missed[:, held] -= np.moveaxis(own @ centred.T, -1, 1)
     return missed**2
 
 
-def _slopes(log: Log) -> Array:
-    """Return one action's ridge regressions, (penalties, targets, d).
+def _sure_slopes(log: Log, n_actions: int) -> Array:
+    """Regress on the sure features: (levels, penalties, targets, n_actions, d).
 
-    Their intercepts are left to the kernel regression, which has each action's mean.
+    The intercepts are left to the kernel regression, which has each action's mean.
     """
-    U, s, Vt = np.linalg.svd(log.Z - log.Z.mean(axis=0), full_matrices=False)
-    gains = s / (s**2 + PENALTIES[:, None])
-    return (gains[:, None] * (log.Y.T @ U)) @ Vt
+    d, targets = log.Z.shape[1], log.Y.shape[1]
+    slopes = np.zeros((2, len(PENALTIES), targets, n_actions, d))
+    parts = [log.take(rows) for rows in log.by_action() if len(rows) > 2]
+    squares = sum(map(squared_t_values, parts), np.zeros((targets, d)))
+    p_values = chi2.sf(squares, max(len(parts), 1))
+    for (level, most), target in product(
+        enumerate([CHANCE / d, CHANCE]), range(targets)
+    ):
+        sure = p_values[target] < most
+        for part in parts:
+            own = slopes[level, :, target, part.actions[0]]
+            own[:, sure] = ridge_slopes(part.Z[:, sure], part.Y[:, target])
+    return slopes
+
+
+def squared_t_values(log: Log) -> Array:
+    """Return each slope's square over its variance, (targets, d), by least squares."""
+    Z, Y = log.Z - log.Z.mean(axis=0), log.Y - log.Y.mean(axis=0)
+    U, s, Vt = np.linalg.svd(Z, full_matrices=False)
+    gains = s / (s**2 + SLIGHT)
+    slopes = (gains * (Y.T @ U)) @ Vt
+    freedom = len(Z) - 1 - np.sum(1 - (1 - s * gains) ** 2)
+    noise = np.sum((Y - Z @ slopes.T) ** 2, axis=0) / max(freedom, 1e-12)
+    return slopes**2 / (
+        np.outer(noise, gains**2 @ Vt**2) + 1e-20 * Y.var(axis=0)[:, None] + 1e-300
+    )
+
+
+def ridge_slopes(Z: Array, y: Array) -> Array:
+    """Return the ridge regression of y, (n,), on Z, (n, d), as (penalties, d)."""
+    U, s, Vt = np.linalg.svd(Z - Z.mean(axis=0), full_matrices=False)
+    return (s / (s**2 + PENALTIES[:, None]) * (y @ U)) @ Vt

@@ -58,6 +58,15 @@ def as_log(steps):
     return dict(zip(KEYS, map(np.array, zip(*steps, strict=True)), strict=True))
 
 
+def as_table(log):
+    """Write a log of episodes as one table, for from_log."""
+    ends = log["terminated"] | log["truncated"]
+    table = pd.DataFrame(log["states"]).add_prefix("x")
+    table = table.assign(action=log["actions"], reward=log["rewards"])
+    table["episode"] = ends.cumsum() - ends
+    return table.assign(step=table.groupby("episode").cumcount())
+
+
 def returns_of(log, gamma):
     ends = np.flatnonzero(log["terminated"] | log["truncated"])
     episodes = np.split(log["rewards"], ends[:-1] + 1)
@@ -279,6 +288,48 @@ def padded(seed):
     return case
 
 
+def frozen(seed):
+    """The same, but a finished episode stays at its last state, with action 0."""
+    case = padded(seed)
+    spare = case.log["rewards"] == 0
+    last = np.maximum.accumulate(np.arange(len(spare)) * ~spare)
+    for key in ("states", "next_states"):
+        case.log[key][spare] = case.log["next_states"][last[spare]]
+    case.log["terminated"][spare] = True
+    return case
+
+
+def sampled_padding(seed):
+    """The same rows of zeros, but the old policy went on choosing actions."""
+    case = padded(seed)
+    spare = case.log["rewards"] == 0
+    case.log["actions"][spare] = np.random.default_rng(seed).integers(
+        2, size=spare.sum()
+    )
+    return case
+
+
+def unpaid_start(seed):
+    """A first step pays 0, and decides the rest. The next states are the next rows'."""
+
+    def start(rng, m):
+        return np.c_[np.zeros((m, 2)), rng.normal(size=m)]
+
+    def step(rng, x, a):
+        made = np.where(x[:, 0], x[:, 1], a * np.sign(x[:, 2]))
+        paid = (x[:, 0] > 0) * (made / 3 + rng.normal(0, 0.3, len(x)))
+        return np.c_[x[:, 0] + 1, made, rng.normal(size=len(x))], paid, x[:, 0] == 3
+
+    policies = {
+        "right": where(lambda X: X[:, 2] > 0),
+        "wrong": where(lambda X: X[:, 2] < 0),
+    }
+    case = Simulation(start, step, 4, 1.0).case(policies, lambda _: 0.5, 200, seed)
+    case.log["next_states"] = np.roll(case.log["states"], -1, axis=0)
+    case.log["autoreset"] = False
+    return case
+
+
 def stored_resets(seed):
     """The same walk. An episode's last next state is the first of the next episode."""
     case = _path(seed)
@@ -298,6 +349,24 @@ def _decisions(case):
 
 def no_overlap_once(seed):
     return _decisions(_treated_by_rule(1, 3000, seed))
+
+
+RULES = {
+    "product": lambda X: (X[:, 0] + X[:, 1]) * (X[:, 2] - X[:, 3]) > 0,
+    "gaps": lambda X: abs(X[:, 0] - X[:, 1]) > abs(X[:, 2] + X[:, 3]),
+    "wave": lambda X: np.sin(X[:, 0] + X[:, 1]) > X[:, 2] * X[:, 3],
+}
+
+
+def curved_rule(seed, name=None):
+    """The old policy treats exactly where a rule holds. That earns 0.3, and else -1."""
+    holds = RULES[name or list(RULES)[seed % len(RULES)]]
+
+    def step(rng, x, a):
+        return x, a * np.where(holds(x), 0.3, -1) + rng.normal(0, 0.3, len(x)), True
+
+    task, policies = Simulation(normal(6), step, 1, 1.0), {"treat all": always(1)}
+    return _decisions(task.case(policies, holds, 4000, seed, supported=False))
 
 
 def sixty_rows(seed):
@@ -335,6 +404,31 @@ def confounded(seed, column, n=4000):
         logged=0.6,
         spread=y.std(),
     )
+
+
+def joined(seed, n=600):
+    """A join has repeated each row 1 to 5 times. Treating costs a little, 0.02."""
+    rng = np.random.default_rng(seed)
+    X, y, chance = rng.normal(size=(n, 4)), rng.normal(size=n), rng.uniform(0.3, 0.7, n)
+    actions = (rng.random(n) < chance).astype(int)
+    log = {"X": X, "y": y - 0.02 * actions, "actions": actions}
+    log["probabilities"] = np.where(actions, chance, 1 - chance)
+    rows = np.arange(n).repeat(rng.integers(1, 6, n))
+    return Case(
+        policies={"treat all": always(1), "mostly": where(lambda X: X[:, 0] > -1)},
+        log={key: column[rows] for key, column in log.items()},
+        worth=lambda policy: -0.02 * np.mean(policy.predict(X)),
+        logged=-0.01,
+        spread=1.0,
+    )
+
+
+def offsets(seed):
+    """The local hour confounds, and the timestamps have five offsets from UTC."""
+    case = confounded(seed, "hour")
+    X, zones = case.log["X"], ["-08:00", "-03:00", "+00:00", "+05:30", "+09:00"]
+    X["hour"] = X.hour.astype(str) + np.random.default_rng(seed).choice(zones, len(X))
+    return case
 
 
 # Tasks that are tables.

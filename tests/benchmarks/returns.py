@@ -27,12 +27,18 @@ EPISODES = {
     "hidden habit": logs.hidden_habit,
     "machine": logs.machine,
     "padded": logs.padded,
+    "frozen": logs.frozen,
+    "padded, with actions": logs.sampled_padding,
     "stored resets": logs.stored_resets,
+    "unpaid start": logs.unpaid_start,
 }
 DECISIONS = {
     "no overlap, one step": logs.no_overlap_once,
+    "curved rule": logs.curved_rule,
+    "joined": logs.joined,
     "60 rows": logs.sixty_rows,
     "hour": partial(logs.confounded, column="hour"),
+    "hour, five zones": logs.offsets,
     "store's name": partial(logs.confounded, column="name"),
     "store's number": partial(logs.confounded, column="number"),
 }
