@@ -115,7 +115,7 @@ def forecast_actions(Z: Array, logged: Array, groups: Array, seed: int) -> Array
     """
     shares = np.bincount(logged) / len(logged)
     cells = _neighbourhoods(Z, groups, seed)
-    votes = _chances(_forest(*Z.shape, seed), Z, logged, groups, seed)
+    votes = _chances(_forest(len(Z), Z.shape[1], seed), Z, logged, groups, seed)
     boosted = _chances(_boosted_trees(seed), Z, logged, cells, seed)
     factors = np.log([votes + 1 / TREES, boosted + 1e-12])  # no vote is not never
 

@@ -1,7 +1,7 @@
 """The policy that we recommend: the regression of Q, under the metric."""
 
 import warnings
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +12,6 @@ from ..metric.pipelines import steps_of
 from ..metric.routing import Transformer, fit_features, weighted
 from ..regression.log import Log
 from ..regression.model import KernelQ, regress
-from ..regression.nystrom import Setting
 from ..regression.scaling import fences, per_unit, soften, standardize
 from ..regression.support import Support, find_support
 from ..regression.trend import Trend, find_trend
@@ -115,24 +114,17 @@ class KernelPolicy(DecisionPolicy, ExplainedPolicy):
                 soften(Z, *limits), log.rewards[:, None], log.actions, log.groups
             )
 
-            # 2. The kernel's setting.
-            centres = self._centres or POLICY_CENTRES
-            setting = _tune(rows, metric, centres, seed)
-
-            # 3. Two things that see every feature: the support, and a linear trend.
-            rng = np.random.default_rng(seed)
+            # 2. Two things that see every feature: the support, and a linear trend.
+            rng, centres = np.random.default_rng(seed), self._centres or POLICY_CENTRES
             support = find_support(features, log.actions, log.groups, rng)
-            trend = _find_trend(features, rows, metric, setting, centres, seed)
+            trend = _find_trend(features, rows, metric, centres, seed)
             left = log.rewards - along(trend, features, log.actions)
 
-            # 4. The kernel regression of what the trend leaves.
-            q = _regress(rows._replace(Y=left[:, None]), metric, setting, centres, seed)
+            # 3. The kernel regression of what the trend leaves.
+            rest = rows._replace(Y=left[:, None])
+            q, setting = _fit_kernel(rest, metric, centres, seed)
 
-            self.metric_, self.actions_, self.setting_ = (
-                metric,
-                log.labels,
-                setting._asdict(),
-            )
+            self.metric_, self.actions_, self.setting_ = metric, log.labels, setting
             self._q, self._trend, self._detrended = q, trend, left
             self._support = support if len(support.counts) > 1 else None
             self._fences, self._range = limits, range_of(Z)
@@ -169,9 +161,8 @@ class KernelPolicy(DecisionPolicy, ExplainedPolicy):
                 groups = np.append(groups, groups.max() + 1 + np.arange(len(new)))
             rows = Log(Z, left[:, None], codes, groups)
 
-            setting = _tune(rows, self.metric_, POLICY_CENTRES, self._seed)
-            self._q = _regress(rows, self.metric_, setting, POLICY_CENTRES, self._seed)
-            self.setting_ = setting._asdict()
+            fitted = _fit_kernel(rows, self.metric_, POLICY_CENTRES, self._seed)
+            self._q, self.setting_ = fitted
             self._support, self._trend, self._detrended = support, trend, left
             self._range = range_of(np.concatenate([self._range, new]))
             self._rows, self._groups, self.actions_ = (Z, earned, taken), groups, labels
@@ -207,12 +198,7 @@ def along(trend: Trend | None, features: Array, actions: Array) -> Array | float
 
 
 def _find_trend(
-    features: Array,
-    log: Log,
-    metric: Transformer | None,
-    setting: Setting,
-    centres: int,
-    seed: int,
+    features: Array, log: Log, metric: Transformer | None, centres: int, seed: int
 ) -> Trend | None:
     whole = log._replace(Z=features)
     rows = whole.originals()
@@ -225,7 +211,6 @@ def _find_trend(
         whole.Z,
         log,
         _theta(log, metric),
-        setting,
         centres=centres,
         n_weights=int(np.count_nonzero(weights)) if np.ptp(weights) else 0,
         rng=np.random.default_rng(seed),
@@ -240,18 +225,14 @@ def _theta(log: Log, metric: Transformer | None) -> Array:
 
 
 @np.errstate(under="ignore")
-def _tune(log: Log, metric: Transformer | None, centres: int, seed: int) -> Setting:
+def _fit_kernel(
+    log: Log, metric: Transformer | None, centres: int, seed: int
+) -> tuple[KernelQ, dict[str, Any]]:
+    """Tune the kernel regression to a log, and return its fit and its setting."""
     log = log.without_copies()
     theta, rng = _theta(log, metric), np.random.default_rng(seed)
-    return tune(log.held_together(), theta, centres, rng)
-
-
-@np.errstate(under="ignore")
-def _regress(
-    log: Log, metric: Transformer | None, setting: Setting, centres: int, seed: int
-) -> KernelQ:
-    log = log.without_copies()
-    return regress(log, _theta(log, metric), setting, centres, seed)
+    setting = tune(log.held_together(), theta, centres, rng)
+    return regress(log, theta, setting, centres, seed), setting._asdict()
 
 
 def _warn_if_wild(q: Array, actions: Array, rows: Array | None) -> None:

@@ -28,7 +28,8 @@ from .tuning import Folds
 
 PENALTIES = np.logspace(-3, 4, 15)
 SURE = 2.0  # the z-score of held-out gain that a trend needs, since it costs invariance
-CHANCE = 0.1  # that any of d distractors is sure; or each, for many faint effects
+CHANCE = 0.1  # that any of d distractors passes the strictest test
+LEVELS = 3  # of that test. Under the loosest, each one has that chance
 SLIGHT = 0.01  # the penalty that makes least squares unique
 MOST_WORK = 2e9  # rows times features squared
 FEWEST_ROWS = 3000  # that it looks at, however many features there are
@@ -57,15 +58,14 @@ def find_trend(
     X: Array,
     log: Log,
     theta: Array,
-    setting: Setting,
     centres: int,
     n_weights: int,
     rng: np.random.Generator,
 ) -> Trend | None:
     """Return the trend in states, (n, d), or None if held-out rows do not bear it out.
 
-    `log` has the same rows, as the kernel sees them under `theta` and `setting`. It has
-    its usual `centres`, or it would lose to a trend that is in truth worse.
+    `log` has the same rows, as the kernel sees them under `theta`. That is not
+    tuned yet. It has its usual `centres`, or it would lose to a trend that is worse.
     Two targets are tried: what the kernel leaves, and what each action's mean leaves.
     The kernel's errors are too small, since a metric has fitted `n_weights` to these
     very rows. So they are raised as in Akaike's criterion.
@@ -75,7 +75,7 @@ def find_trend(
     some = rng.permutation(len(X))[: int(most)]
     kernel = Folds(log.take(some), centres, rng)
     y, actions = kernel.Y[:, 0], kernel.actions
-    q = kernel.q_values(theta, setting)[np.arange(len(y)), actions]
+    q = kernel.q_values(theta, Setting())[np.arange(len(y)), actions]
     pairs = find_pairs(np.arange(len(y)), actions, len(y), kernel.n_actions)
     means = action_means(pairs, y, np.ones(len(y)))[actions]
     residuals = np.column_stack([y - q, y - means])
@@ -86,7 +86,7 @@ def find_trend(
     centre, unit = tamed.mean(axis=0), per_unit(tamed.std(axis=0))
     left = Log((tamed - centre) * unit, residuals, actions, kernel.groups)
 
-    # The strict test comes first. The looser one must clearly gain on that, too.
+    # The strictest test comes first. A looser one must clearly gain on that, too.
     best, least = None, optimism * (y - q) ** 2
     for level, misses in enumerate(_misses(left, rng) * np.array([optimism, 1])):
         errors = misses.mean(axis=0)
@@ -101,7 +101,7 @@ def find_trend(
 
 def _misses(log: Log, rng: np.random.Generator) -> Array:
     """Return each row's held-out squared errors, (levels, n, penalties, targets)."""
-    missed = np.tile(log.Y[:, None], (2, 1, len(PENALTIES), 1))
+    missed = np.tile(log.Y[:, None], (LEVELS, 1, len(PENALTIES), 1))
     for fold in hold_out(np.asarray(log.groups), RIDGE_FOLDS, rng):
         slopes = _sure_slopes(log.take(~fold), log.actions.max() + 1)
         for rows in log.by_action():
@@ -119,13 +119,12 @@ def _sure_slopes(log: Log, n_actions: int) -> Array:
     The intercepts are left to the kernel regression, which has each action's mean.
     """
     d, targets = log.Z.shape[1], log.Y.shape[1]
-    slopes = np.zeros((2, len(PENALTIES), targets, n_actions, d))
+    slopes = np.zeros((LEVELS, len(PENALTIES), targets, n_actions, d))
     parts = [log.take(rows) for rows in log.by_action() if len(rows) > 2]
     squares = sum(map(squared_t_values, parts), np.zeros((targets, d)))
     p_values = chi2.sf(squares, max(len(parts), 1))
-    for (level, most), target in product(
-        enumerate([CHANCE / d, CHANCE]), range(targets)
-    ):
+    levels = np.geomspace(CHANCE / d, CHANCE, LEVELS)
+    for (level, most), target in product(enumerate(levels), range(targets)):
         sure = p_values[target] < most
         for part in parts:
             own = slopes[level, :, target, part.actions[0]]
