@@ -141,7 +141,9 @@ def fold(text: str) -> str:
 
 def _number(text: str, _: Kind) -> float:
     try:
-        return np.nan if "_" in text else float(text.replace("−", "-"))
+        return (
+            np.nan if "_" in text else float(text.replace("−", "-").replace("．", "."))
+        )
     except ValueError:
         return TRUTHS.get(text.lower(), np.nan)
 

@@ -5,28 +5,33 @@ from zlib import crc32
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.pipeline import Pipeline
+from sklearn.utils import gen_batches
 
 from ..data.cells import EPOCH, Column
 from ..data.encoder import DAY
-from ..data.tables import columns_of, read_table
+from ..data.tables import columns_of, read_table, take_rows
 from ..validation import Array
+
+BATCH = 50_000  # rows that are read at once, to spare memory
 
 
 def fingerprints(X: ArrayLike, y: Array) -> Array:
     """Hash each row's reward with some of its cells. A fit keeps this as ``_seen``."""
     columns = list(columns_of(X).items())
     some = columns[:: 1 + len(columns) // 32]  # at most 32 columns
-    rows = np.empty((len(y), len(some) + 1))
-    for j, (name, cells) in enumerate(some):  # one at a time, to spare memory
-        rows[:, j] = _numbers(read_table({name: cells})[name])
-    rows[:, -1] = y
-    return np.array([crc32(row.tobytes()) for row in rows], dtype=np.uint32)
+    hashes = np.zeros(len(y), np.uint32)
+    for batch in gen_batches(len(y), BATCH):
+        rows = np.arange(len(y))[batch]
+        table = read_table({name: take_rows(cells, rows) for name, cells in some})
+        numbers = np.column_stack([*map(_numbers, table.values()), y[batch]])
+        hashes[batch] = [crc32(row.tobytes()) for row in numbers]
+    return hashes
 
 
-def _numbers(column: Column) -> Array | float:
+def _numbers(column: Column) -> Array:
     """Return a column as pickles hold its hashes: dates as days, and labels as NaN."""
     if column.kind.name == "labels":
-        return np.nan
+        return np.full(len(column.gaps), np.nan)
     days = column.kind.name != "numbers"
     return column.values // DAY + EPOCH.toordinal() if days else column.values
 

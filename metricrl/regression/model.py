@@ -7,7 +7,8 @@ what this very state and action have earned. Each is shrunk by its own evidence.
 shrinkage t is 0 for a pair that was never seen, and 1 in a table without noise.
 """
 
-from typing import NamedTuple
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils import gen_batches
@@ -118,20 +119,16 @@ class Regression:
         self.basis = Basis.around(self.states[chosen], theta, setting.smooth)
 
         # Single precision will do for Nyström's method with the Laplace kernel.
-        self.dtype = float if exact or setting.smooth else np.float32
+        dtype = float if exact or setting.smooth else np.float32
         keep = many_fits or len(self.states) * len(chosen) <= KEPT
-        self.kept = self.basis(self.states, self.dtype) if keep else None
+        kept = self.basis(self.states, dtype) if keep else None
+        # No method of this object, or the cycle would keep its matrices after the fit.
+        self.features = partial(_heights, self.basis, self.states, dtype, kept)
         self.solve = (
             ExactSolver(pairs, self.weights, setting, self.features)
             if exact
             else NystromSolver(pairs, self.weights, setting, self.features, self.basis)
         )
-
-    def features(self, rows: Array | slice) -> Array:
-        """Return the values of the basis functions at some of the distinct states."""
-        if self.kept is None:
-            return self.basis(self.states[rows], self.dtype)
-        return self.kept[rows]
 
     def fit(self, y: Array) -> tuple[KernelQ, Array]:
         """Fit targets, (n,). Return Q, and its values at the log's states, (n, A)."""
@@ -165,6 +162,13 @@ class Regression:
             earned=earned[own],
         )
         return model, q[self.state_of_row]
+
+
+def _heights(
+    basis: Basis, states: Array, dtype: Any, kept: Array | None, rows: Array | slice
+) -> Array:
+    """Return the values of the basis functions at some of the distinct states."""
+    return basis(states[rows], dtype) if kept is None else kept[rows]
 
 
 def regress(
