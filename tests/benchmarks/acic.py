@@ -1,4 +1,4 @@
-"""Regret on ACIC 2016, beside no metric and tuned boosting.
+"""Regret on ACIC 2016, beside no metric, tuned boosting and the log itself.
 
 The covariates are real, and the treatments and outcomes simulated, so each row's best
 action is known (Dorie, Hill, Shalit, Scott and Cervone, 2019). The ten sets are those
@@ -32,14 +32,10 @@ def load(instance):
     return pd.get_dummies(x).to_numpy(float), y, table.z.to_numpy(), means
 
 
-def kernel(metric, within_log=False):
-    """Take the best Q, as boosting does; or keep to what the log has tried."""
-
-    def decide(X, y, actions, fresh, seed):
-        policy = KernelPolicy(metric, random_state=seed).fit(X, y, actions=actions)
-        return policy.predict(fresh) if within_log else policy.q_values(fresh).argmax(1)
-
-    return decide
+def kernel(metric, X, y, actions, fresh, seed):
+    """Return the actions with the best Q, as boosting takes, and those of `predict`."""
+    policy = KernelPolicy(metric, random_state=seed).fit(X, y, actions=actions)
+    return policy.q_values(fresh).argmax(axis=1), policy.predict(fresh)
 
 
 def tuned_trees(X, y, seed):
@@ -65,21 +61,21 @@ def best_constant(X, y, actions, fresh, seed):
     return np.full(len(fresh), int(y[actions == 1].mean() > y[actions == 0].mean()))
 
 
-METHODS = {
-    "kernel, QMetric": kernel(QMetric()),
-    "kernel, no metric": kernel(None),
-    "boosting": boosting,
-    "constant": best_constant,
-    "metric, within the log": kernel(QMetric(), within_log=True),
-}
-
-
-def regrets(X, y, actions, means, logged, methods, seed):
+def regrets(X, y, actions, means, seed):
     """The mean reward that each method forgoes on new rows, all from the same log."""
-    log, new = np.split(np.random.default_rng(seed).permutation(len(X)), [logged])
+    log, new = np.split(np.random.default_rng(seed).permutation(len(X)), [LOGGED])
+    args = X[log], y[log], actions[log], X[new], seed
     with warnings.catch_warnings(action="ignore"):
-        args = X[log], y[log], actions[log], X[new], seed
-        chosen = {name: METHODS[name](*args) for name in methods}
+        ours, plain = kernel(QMetric(), *args), kernel(None, *args)
+        chosen = {
+            "kernel, QMetric": ours[0],
+            "kernel, no metric": plain[0],
+            "boosting": boosting(*args),
+            "constant": best_constant(*args),
+            "metric, within the log": ours[1],
+            "no metric, within the log": plain[1],
+            "the log": actions[new],
+        }
     best = means[new].max(axis=1)
     return {name: np.mean(best - means[new, own]) for name, own in chosen.items()}
 
@@ -99,8 +95,7 @@ def limits(X, actions, means, seed):
 
 def trial(instance, seed):
     X, y, actions, means = load(instance)
-    found = regrets(X, y, actions, means, LOGGED, METHODS, seed)
-    return found | limits(X, actions, means, seed)
+    return regrets(X, y, actions, means, seed) | limits(X, actions, means, seed)
 
 
 ACIC = Benchmark("acic", ["causallib"])
