@@ -28,7 +28,7 @@ class Optimizer:
     max_iter : int, default=500
         The most iterations of each descent.
     on_step : callable, optional
-        Called with no arguments after each iteration. The default does nothing.
+        Called with no arguments after each iteration.
 
     Attributes
     ----------
@@ -39,7 +39,7 @@ class Optimizer:
     """
 
     def __init__(
-        self, max_iter: int = 500, on_step: Callable[[], object] = int
+        self, max_iter: int = 500, on_step: Callable[[], object] | None = None
     ) -> None:
         self.max_iter = max_iter
         self.on_step = on_step
@@ -53,7 +53,8 @@ class Optimizer:
         """
         size = int(np.count_nonzero(weights_of(prune(metric))))
         self.history.append({"stage": stage, "loss": loss, "n_features": size, **more})
-        self.on_step()
+        if self.on_step is not None:
+            self.on_step()
 
     def descend(
         self,

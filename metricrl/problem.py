@@ -37,7 +37,7 @@ class Term(NamedTuple):
 
 @dataclass(frozen=True)
 class Problem:
-    """A loss as a function of the metric: weights (d,) or a projection (k, d).
+    r"""A loss as a function of the metric: weights (d,) or a projection (k, d).
 
     Parameters
     ----------
@@ -45,7 +45,8 @@ class Problem:
     objective : callable
         From a block's Gram matrix and target to a loss and its derivative by K.
     kernel : callable, optional
-        From a block's weighted rows to their Gram matrix. The default is Gaussian.
+        From a block's weighted rows to their Gram matrix. The default, ``gram``, is
+        the Gaussian :math:`\exp(-\lVert z - z' \rVert^2)`.
     """
 
     blocks: list[Block]

@@ -25,6 +25,15 @@ def test_a_record_names_its_commit_command_and_versions(name):
     )
 
 
+def test_a_missing_record_says_why(tmp_path, monkeypatch):
+    with pytest.raises(FileNotFoundError, match="records there are: .*figure2"):
+        records.read_record("figure3")
+    monkeypatch.setattr(records, "RECORDS", tmp_path / "none")  # as from a wheel
+    monkeypatch.setitem(sys.modules, "pandas", None)  # which does not bring pandas
+    with pytest.raises(FileNotFoundError, match="not the wheel"):
+        records.read_record("figure2")
+
+
 @pytest.mark.parametrize("chapter", CHAPTERS)
 def test_the_sweep_of_a_chapter_still_runs(chapter):
     cells = cells_of(chapter)

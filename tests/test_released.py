@@ -32,6 +32,8 @@ ESTIMATORS, ENVIRONMENTS = (
 )
 GOING_ON = "value", "kernel, no metric", "kernel, mask"
 NAMES = json.loads((HERE / "names.json").read_text())  # those on the API page
+#: Defaults that are written in another way now, and mean the same.
+RESPELLED = {("metricrl.descent.Optimizer", "on_step"): "None"}
 
 
 @pytest.mark.filterwarnings("ignore:.*far outside")
@@ -123,6 +125,7 @@ def test_a_name_resolves_and_takes_the_same_arguments(name):
     for position, (key, kind, default) in enumerate(NAMES[name]):
         assert now[key].kind.name == kind
         assert kind != "POSITIONAL_OR_KEYWORD" or list(now).index(key) == position
+        default = RESPELLED.get((name, key), default)
         if default is not None and " at 0x" not in default:
             assert repr(now[key].default) == default
     added = now.keys() - {key for key, _, _ in NAMES[name]}

@@ -75,15 +75,32 @@ function tidySnippets() {
   };
 }
 
+/** Say, above an argument, whose it is, with links to the others of the same name. */
+function labelArgument(name, namesakes) {
+  const owner = (each) => each.closest("dl.py").firstElementChild.id.replace("metricrl.", "");
+  const label = Object.assign(document.createElement("p"), { className: "found-in" });
+  label.append(`In ${owner(name)}`);
+  for (const [i, other] of namesakes.filter((each) => each !== name).entries()) {
+    const link = Object.assign(document.createElement("a"), { href: `#${other.id}` });
+    link.append(owner(other));
+    label.append(i ? ", " : ". Also in ", link);
+  }
+  name.classList.add("found");
+  name.parentElement.before(label);
+}
+
 /** A search for an argument links to the API's top. Go on to where it is defined. */
 function findArgument() {
   const terms = localStorage.getItem("sphinx_highlight_terms")?.split(" ") ?? [];
   localStorage.removeItem("sphinx_highlight_terms");
   const names = [...document.querySelectorAll("dl.field-list strong")];
-  const found = names.find((name) => terms.includes(name.textContent.toLowerCase()));
-  if (!found || location.hash) return;
-  found.classList.add("highlighted");
-  found.scrollIntoView({ block: "center", behavior: "instant" });
+  const found = names.filter((name) => terms.includes(name.textContent.toLowerCase()));
+  if (!found.length || location.hash) return;
+  found.forEach((name, i) => (name.id = `found-${i}`));
+  for (const name of found) {
+    labelArgument(name, found.filter((other) => other.textContent === name.textContent));
+  }
+  found[0].scrollIntoView({ block: "center", behavior: "instant" });
 }
 
 document.addEventListener("DOMContentLoaded", async () => {

@@ -34,7 +34,11 @@ def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
 
 
 def read_record(name: str) -> tuple[Any, str]:
-    """Read one of the book's recorded benchmarks. This needs pandas and a checkout.
+    """Read one of the book's recorded benchmarks.
+
+    This needs pandas, and a clone that was installed with ``pip install -e``. Records
+    are not part of the package, so it cannot work from a wheel or a git URL. A chapter
+    that is downloaded as a notebook brings its own records.
 
     Parameters
     ----------
@@ -48,14 +52,17 @@ def read_record(name: str) -> tuple[Any, str]:
     provenance : str
         The commit, the command, the hardware and the versions.
     """
-    import pandas
-
     path = RECORDS / f"{name}.csv"
     if not path.exists():
+        names = ", ".join(sorted(other.stem for other in RECORDS.glob("*.csv")))
         raise FileNotFoundError(
-            f"{path} is missing. Records ship with the repository, not the wheel: "
+            f"{path} is missing. The records there are: {names}."
+            if names
+            else f"{path} is missing. Records ship with the repository, not the wheel: "
             "install a clone with `pip install -e`."
         )
+    import pandas
+
     about = json.loads(path.with_suffix(".json").read_text())
     versions = ", ".join(f"{key} {value}" for key, value in about["versions"].items())
     provenance = (
