@@ -27,3 +27,25 @@ jobs:
         with:
           path: _build/html
       - uses: actions/deploy-pages@v5
+      - uses: actions/upload-artifact@v4
+        with:
+          name: launch
+          path: _build/launch
+  # Colab and Binder open the chapters from the branch "launch", which this replaces.
+  launch:
+    needs: publish
+    if: github.server_url == 'https://github.com'
+    runs-on: ubuntu-latest
+    permissions:
+      contents: write
+    steps:
+      - uses: actions/download-artifact@v4
+        with:
+          name: launch
+      - run: |
+          git init -q
+          git add .
+          git -c user.name=pages -c user.email=pages@example.org commit -qm "Build the notebooks of $GITHUB_SHA"
+          git push -q --force "$REMOTE" HEAD:refs/heads/launch
+        env:
+          REMOTE: https://x-access-token:${{ github.token }}@github.com/${{ github.repository }}

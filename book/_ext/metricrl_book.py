@@ -12,6 +12,7 @@ import sphinx.builders
 from claims import FAILED
 from docutils import nodes
 from joblib import cpu_count
+from launch import BRANCH, launch_button, on_github, write_launchable
 from myst_nb.ext.eval import EvalRoleAny
 from nbclient import NotebookClient
 from provenance import list_records
@@ -147,6 +148,14 @@ def set_dashes(*arguments: Any) -> None:
     lines[:] = [re.sub(r" --( |$)", " \N{EN DASH}\\1", line) for line in lines]
 
 
+def name_functions(*arguments: Any) -> tuple[str, str] | None:
+    """Show a default that is a function by its name, and not as "<function gram>"."""
+    signature, returned = arguments[-2:]
+    if not signature:
+        return None
+    return re.sub(r"<function (\w+)[^>]*>", r"\1", signature), returned
+
+
 def link_repository(app: Any, config: Any) -> None:
     """Put a button for the repository on every page."""
     config.html_theme_options.update(
@@ -157,7 +166,7 @@ def link_repository(app: Any, config: Any) -> None:
 def offer_notebook(
     app: Any, page: str, _: str, context: dict[str, Any], __: Any
 ) -> None:
-    """Put an executed chapter among the downloads."""
+    """Put an executed chapter among the downloads, and let a published one launch."""
     executed = Path(app.outdir).parent / "jupyter_execute" / f"{page}.ipynb"
     if not executed.exists() or CHAPTER and page != f"book/{CHAPTER}":
         return
@@ -166,6 +175,10 @@ def offer_notebook(
     target.parent.mkdir(parents=True, exist_ok=True)
     nbformat.write(notebook, target)
     context["ipynb_source"] = f"{page}.ipynb"
+    if project := on_github(REPOSITORY_URL):
+        folder = Path(app.outdir).parent / BRANCH
+        write_launchable(folder, project, target.stem, notebook)
+        context["header_buttons"].append(launch_button(project, target.stem))
 
 
 def drop_thebe(app: Any, page: str, _: str, context: dict[str, Any], __: Any) -> None:
@@ -233,7 +246,9 @@ def setup(app: Any) -> dict[str, Any]:
     app.connect("doctree-resolved", link_names)
     app.connect("doctree-resolved", number_tables)
     app.connect("autodoc-process-docstring", set_dashes, priority=900)
+    app.connect("autodoc-process-signature", name_functions)
     app.connect("object-description-transform", keep_straight_quotes)
-    app.connect("html-page-context", offer_notebook, priority=400)
+    # The theme starts its list of buttons at 500, and adds the downloads at 501.
+    app.connect("html-page-context", offer_notebook, priority=500.5)
     app.connect("html-page-context", drop_thebe, priority=900)
     return {"parallel_read_safe": True}

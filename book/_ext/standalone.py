@@ -22,6 +22,7 @@ REPOSITORY_URL = os.environ.get("METRICRL_REPOSITORY_URL")
 EXTRAS = {
     "notebook": "",
     "dask": r"\bdask\b|import .*\bdistributed\b|from distributed\b",
+    "tables": r"\bskrub\b|\bfrom_log\(",
     "data": r"\bcausaldata\b",
     "images": r"\bphotographs\(",
     "games": r"\bale_py\b|\bmin(atar|igrid)\b|\bpygame\b|LunarLander-v|ALE/",
@@ -31,6 +32,9 @@ SETUP = """\
 *This is a chapter of the metricrl book. To run it, install the package from a clone \
 of {repository} with `pip install ".[{extras}]"`. It then runs in any folder.*
 
+"""
+
+ADVICE = """\
 *Change whatever you like. The numbers in the text are from the book's own run, and \
 the cells print yours. Each `claim` checks a sentence of the text. If your change \
 makes one false, it says so, and the run goes on.*"""
@@ -181,10 +185,21 @@ def still(output: Any) -> Any:
     return nbformat.from_dict(output | {"data": {"text/html": shown[0] + words}})
 
 
+def code_of(notebook: Any) -> str:
+    """Return the code of a notebook, without the folded cell of records."""
+    code = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
+    return "\n".join(source for source in code if not source.startswith(RECORDS))
+
+
+def extras_of(notebook: Any) -> list[str]:
+    """Name the package's extras that a notebook needs."""
+    code = code_of(notebook)
+    return [name for name, pattern in EXTRAS.items() if re.search(pattern, code)]
+
+
 def standalone(app: Any, page: str, chapter: Any) -> Any:
     """Return the notebook to download for an executed chapter."""
     markdown, cells = PlainMarkdown(app, page), []
-    code = "\n".join(cell.source for cell in chapter.cells if cell.cell_type == "code")
     for cell in chapter.cells:
         if cell.cell_type == "markdown":
             cells.append(new_markdown_cell(markdown(cell.source)))
@@ -201,10 +216,10 @@ def standalone(app: Any, page: str, chapter: Any) -> Any:
             cells.append(new_markdown_cell(f"**Figure.** {markdown(caption)}"))
     if markdown.cited:
         cells.append(new_markdown_cell(markdown.references()))
-    extras = [name for name, pattern in EXTRAS.items() if re.search(pattern, code)]
+    extras = ",".join(extras_of(chapter))
     home = f"[its repository]({REPOSITORY_URL})" if REPOSITORY_URL else "its repository"
-    setup = new_markdown_cell(SETUP.format(extras=",".join(extras), repository=home))
-    records = embedded_records(code, Path(app.srcdir, "book", "records"))
+    setup = new_markdown_cell(SETUP.format(extras=extras, repository=home) + ADVICE)
+    records = embedded_records(code_of(chapter), Path(app.srcdir, "book", "records"))
     metadata = {key: chapter.metadata[key] for key in ("kernelspec", "language_info")}
     cells = [setup, *records, new_code_cell(REPORTING), *cells]
     return nbformat.v4.new_notebook(cells=cells, metadata=metadata)
