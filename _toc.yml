@@ -1,7 +1,7 @@
 format: jb-book
 root: book/index
 parts:
-  - caption: The paper's method
+  - caption: "The paper: method"
     numbered: 1
     chapters:
       - file: book/principle
@@ -10,25 +10,25 @@ parts:
       - file: book/kernel
       - file: book/entropy
       - file: book/optimisation
-  - caption: Its claims hold
+  - caption: "The paper: experiment"
     numbered: 1
     chapters:
       - file: book/game
       - file: book/experiment
       - file: book/claims
       - file: book/baselines
-  - caption: Its objective, searched well
+  - caption: "Beyond the paper: harder tasks"
     numbered: 1
     chapters:
       - file: book/objectives
       - file: book/slope
       - file: book/benchmarks
-  - caption: On logs and images
+  - caption: "Beyond the paper: logs and images"
     numbered: 1
     chapters:
       - file: book/own-data
       - file: book/stadium
-  - caption: While acting
+  - caption: "Beyond the paper: learning while acting"
     numbered: 1
     chapters:
       - file: book/control
@@ -41,9 +41,12 @@ parts:
       - file: book/rivals
       - file: book/cost
       - file: book/methods
+      - file: book/teaching
   - caption: The package
     chapters:
       - file: book/api
+      - file: book/limits
+      - file: book/install
       - file: book/notation
       - file: book/modules
       - file: book/changelog

@@ -192,14 +192,31 @@ def test_page_reads_on_a_phone(page, name):
         check_slider(page, slider)
 
 
-def test_the_first_screen_has_findings_losses_and_figure_2(page):
+def test_the_first_screen_has_the_problem_the_verdict_and_the_game(page):
     page.set_viewport_size({"width": 1280, "height": 800})
     visit(page, "index")
-    for finding in page.locator("#what-we-found li").all():
-        assert finding.locator("a:not(.paper-equation)").count()
-    losses = page.locator("p", has_text="Where we lose").bounding_box()
-    assert losses["y"] + losses["height"] <= 800
-    expect(page.locator("a[href='experiment.html#figure-2']").first).to_be_in_viewport()
+    words = "reinforcement learning agent", "a distance under which", "replicates"
+    parts = [page.locator("article p", has_text=text).first for text in words]
+    parts += [page.locator(".slider"), page.get_by_role("link", name="Figure 2").first]
+    for part in parts:
+        box = part.bounding_box()
+        assert box["y"] >= 0 and box["y"] + box["height"] <= 800
+
+
+def test_the_front_page_has_figure_2_and_links_each_result_and_loss(page):
+    visit(page, "index")
+    expect(page.locator("#figure-2-and-what-replicated figure img")).to_be_visible()
+    assert page.locator("a[href='experiment.html#figure-2']").count()
+    results = page.locator("#beyond-the-paper li").all()
+    assert len(results) == 3
+    for part in (*results, page.locator("#where-it-does-not-help p")):
+        assert part.locator("a:not(.paper-equation)").count()
+
+
+@pytest.mark.parametrize("name", ["claims", "baselines"])
+def test_folded_bars_are_not_stacked(page, name):
+    visit(page, name)
+    assert not page.locator("div.tag_hide-cell + div.cell:has(details)").count()
 
 
 def test_an_animation_plays_to_its_end(page):
@@ -272,6 +289,8 @@ def test_a_default_can_be_copied_from_the_api(page):
     visit(page, "api")
     text = " ".join(page.locator("dl.py").all_inner_texts())
     assert 'default="' in text and not re.search("[“”]| -- ", text)
+    signatures = " ".join(page.locator("dt.sig").all_inner_texts())
+    assert "kernel=gram" in signatures and "<" not in signatures
 
 
 def test_the_drawer_closes_on_a_choice(page):
@@ -297,6 +316,17 @@ def test_a_search_for_an_argument_lands_on_it(page, site):
     expect(
         page.locator("dl.field-list strong", has_text="warm_start")
     ).to_be_in_viewport()
+
+
+def test_a_search_for_a_shared_argument_says_whose_it_is(page, site):
+    page.goto(f"{site}search.html?q=gamma", wait_until="networkidle")
+    page.locator("ul.search a[href$='api.html']").click()
+    label = page.locator("p.found-in", has_text="In from_log.")
+    expect(label).to_be_in_viewport()
+    expect(page.locator("strong.found").first).to_be_in_viewport()
+    label.get_by_role("link", name="FittedQ").click()
+    expect(page.locator("p.found-in", has_text="In FittedQ.")).to_be_in_viewport()
+    expect(page.locator("strong.found:target")).to_have_text("gamma")
 
 
 def test_a_search_for_an_equation_finds_it_first(page, site):

@@ -13,34 +13,45 @@ from metricrl.experiment.records import read_record
 
 ROOT = Path(__file__).parents[1]
 README = (ROOT / "README.md").read_text("utf-8")
+EXAMPLES = re.findall(r"```python\n(.*?)```", README, re.S)
+CHAPTERS = sorted(
+    page for page in ROOT.glob("book/*.md") if "{code-cell}" in page.read_text("utf-8")
+)
 
 
-def test_the_readme_example_prints_what_it_says(capsys):
-    code = re.search(r"```python\n(.*?)```", README, re.S)[1]
+@pytest.mark.parametrize("code", EXAMPLES, ids=["paper", "Focus", "from_log"])
+def test_a_readme_example_prints_what_it_says(code, capsys):
     exec(code, {})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"print.*  # (.*)", code)
+    said = re.findall(r"print.*  # (.*)", code)
+    assert said and capsys.readouterr().out.splitlines() == said
 
 
 def test_the_readme_repeats_the_recorded_figures():
     game, public, control = (
         read_record(name)[0] for name in ("figure2", "public", "agent")
     )
-    game = game.query(
-        "method == 'metric_learning' and width == 100"
-    ).success_rate.mean()
-    tables = public.query("shuffled == 100 and table != 'mnist'")
-    scores = tables[["kernel, QMetric", "kernel, no metric", "extra trees"]].mean()
-    figures = [f"{score:.0%}" for score in (game, *scores)]
-    ball = read_record("stadium")[0].query("task == 'ball'")
-    figures += [f"{ball[column].mean():.0%}" for column in ("metric", "landmarks")]
-    for env in ("CartPole-v1", "LunarLander-v3"):
-        runs = control[(control.env == env) & (control.steps <= 50_000)]
-        figures += [f"{mean:.0f}" for mean in runs.groupby("agent").final.mean()]
+    game = game.query("method == 'metric_learning' and width == 100").success_rate
+    room = read_record("control_variants")[0].query("agent == 'Q metric'").final
     grid = control[control.env.str.startswith("MiniGrid")].groupby("agent").final.mean()
-    more = read_record("control_variants")[0].query("agent == 'Q metric'").final
-    regret = read_record("acic")[0][["kernel, QMetric", "kernel, no metric"]].mean()
-    figures += [f"{mean:.2f}" for mean in (more.mean(), grid["no metric"], *regret)]
-    assert sorted(re.findall(r"\*\*(-?[\d.]+%?)\*\*", README)) == sorted(figures)
+    pole = control[control.env == "CartPole-v1"].groupby("agent").final.mean()
+    ball = read_record("stadium")[0].query("task == 'ball'")
+    tables = public.query("shuffled == 100 and table != 'mnist'")
+    figures = [
+        f"{game.mean():.0%}",
+        *(f"{mean:.2f}" for mean in (room.mean(), grid["no metric"])),
+        *(f"{pole[agent]:.0f}" for agent in ("Q metric", "no metric")),
+        *(f"{ball[column].mean():.0%}" for column in ("metric", "landmarks")),
+        *(f"{tables[f'kernel, {m}'].mean():.0%}" for m in ("QMetric", "no metric")),
+    ]
+    assert re.findall(r"\*\*(-?[\d.]+%?)\*\*", README) == figures
+
+
+def test_the_readme_links_to_every_part_and_page():
+    contents = (ROOT / "_toc.yml").read_text("utf-8")
+    for part in re.findall(r'caption: "?([^"\n]*)', contents):
+        assert f"| {part} |" in README
+    pages = set(re.findall(r"file: (\S+)", contents)) - {"book/bibliography"}
+    assert set(re.findall(r"\((book/[\w-]+)\.md", README)) == pages
 
 
 @pytest.mark.parametrize("name", ["kernel", "entropy", "metric.qmetric"])
@@ -65,7 +76,7 @@ def test_imports_point_down_the_map_of_modules():
     assert found == set(order)
 
 
-@pytest.mark.parametrize("page", sorted(ROOT.glob("book/*.md")), ids=lambda p: p.stem)
+@pytest.mark.parametrize("page", CHAPTERS, ids=lambda p: p.stem)
 def test_a_chapter_imports_only_what_the_api_page_lists(page):
     listed = re.findall(r"metricrl[\w.]*\w", (ROOT / "book/api.md").read_text("utf-8"))
     for cell in jupytext.read(page).cells:
