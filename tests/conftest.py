@@ -22,8 +22,16 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture
-def few_centres(monkeypatch):
-    """Fit Q more coarsely, for a test whose Q is simple. Its cost is their square."""
+def few_centres(request, monkeypatch):
+    """Fit Q more coarsely, and so faster. A test's first case keeps the defaults."""
+    name = request.node.path, request.node.originalname
+    cases = [
+        i
+        for i in request.session.items
+        if (i.path, getattr(i, "originalname", "")) == name
+    ]
+    if request.node is cases[0]:
+        return
     monkeypatch.setattr(kernel_ridge, "POLICY_CENTRES", 300)
     monkeypatch.setattr(rounds, "ROUND_CENTRES", 150)
 

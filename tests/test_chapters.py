@@ -1,14 +1,19 @@
 """A chapter that goes wrong fails as a test."""
 
+import ast
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import jupytext
+import pytest
 from nbformat.v4 import new_code_cell, new_notebook
 
 BOOK = Path(__file__).parents[1] / "book"
+CHAPTERS = [
+    p for p in sorted(BOOK.glob("*.md")) if "{code-cell}" in p.read_text("utf-8")
+]
 CELLS = [
     "x = 1",
     "assert x == 2, 'a false claim'",
@@ -33,6 +38,14 @@ def test_a_false_claim_an_unknown_magic_and_a_dead_kernel_fail(tmp_path):
     assert "3 failed, 2 passed" in output
     for words in ("no longer holds. a false claim", "no_such_magic", "The kernel died"):
         assert words in output
+
+
+@pytest.mark.parametrize("page", CHAPTERS, ids=lambda page: page.stem)
+def test_every_claim_gives_its_sentence_and_its_figures(page):
+    cells = [c.source for c in jupytext.read(page).cells if c.cell_type == "code"]
+    for node in ast.walk(ast.parse("\n".join(cells))):
+        if isinstance(node, ast.Assert):
+            assert isinstance(node.msg, ast.JoinedStr), ast.unparse(node)
 
 
 def test_a_cell_that_hangs_fails(tmp_path):

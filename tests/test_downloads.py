@@ -102,5 +102,15 @@ def test_notebook_runs_in_an_empty_folder(name, tmp_path):
     assert not list(empty.iterdir())
 
 
+def test_a_claim_that_a_student_makes_false_is_reported_and_the_run_goes_on(tmp_path):
+    notebook = download("naive")
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    (settings,) = (cell for cell in code if re.search(r"^SIGMA = ", cell.source, re.M))
+    settings.source += "\nSIGMA = 1000"
+    NotebookClient(notebook, timeout=None, startup_timeout=3600).execute(cwd=tmp_path)
+    printed = [out.get("text", "") for cell in code for out in cell.outputs]
+    assert re.search(r"This claim no longer holds\. \w.*\d", "".join(printed))
+
+
 def test_a_notebook_that_is_rerun_reads_records():
     assert any("read_record(" in SOURCES[name] for name in RERUN)

@@ -24,7 +24,7 @@ import known_logs  # noqa: E402
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 ROOT = Path(__file__).parents[1]
 PAGE = (ROOT / "book" / "own-data.md").read_text("utf-8")
-BLOCK = re.search(r"```python\n(.*?)```", PAGE, re.S)[1]
+BLOCK = "".join(re.findall(r"```python\n(.*?)```", PAGE, re.S))
 NAMES = {"action": "action", "reward": "reward"}
 NAMES |= dict.fromkeys(["probability", "episode", "group"])
 STATE = ["Heat", "damp", "crop"]
@@ -236,7 +236,6 @@ def test_dates_and_times_are_read_as_they_were_meant(saved, moments, form, stray
     ],
     ids=["dates", "times", "offset", "levels", "free text"],
 )
-@pytest.mark.usefixtures("few_centres")
 def test_any_kind_of_column_may_decide(saved, column):
     table = LOG.assign(Heat=column).drop(columns="probability")
     found = from_log(saved(csv(table)), random_state=0)
@@ -338,7 +337,6 @@ def episodes(case):
     return known_logs.as_table(case.log).drop(columns="step")
 
 
-@pytest.mark.usefixtures("few_centres")
 def test_a_machine_that_wears_is_serviced():
     case = known_logs.machine(0)
     log = episodes(case).query("episode < 120").assign(site="north")

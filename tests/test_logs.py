@@ -340,7 +340,6 @@ def test_one_mistyped_reward_does_not_decide_the_metric():
     assert list(metric.get_support(indices=True)) == [0]
 
 
-@pytest.mark.usefixtures("few_centres")
 def test_a_steady_action_is_not_blamed_for_the_noise_of_another():
     rng, X, _, fresh = draw(4000, 3)
     steady = np.arange(4000) < 76
@@ -355,8 +354,9 @@ def test_a_policy_owns_its_rows(log):
     policy = KernelPolicy(random_state=0).fit(X[:60], buffers[0], actions=buffers[1])
     buffers[0][:], buffers[1][:] = q[60:], actions[60:]
     policy.partial_fit(X[60:], buffers[0], actions=buffers[1])
-    whole = KernelPolicy(random_state=0).fit(X, q, actions=actions)
-    assert np.allclose(policy.q_values(X), whole.q_values(X))
+    clean = KernelPolicy(random_state=0).fit(X[:60], q[:60], actions=actions[:60])
+    clean.partial_fit(X[60:], q[60:], actions=actions[60:])
+    assert np.array_equal(policy.q_values(X), clean.q_values(X))
 
 
 def test_keeping_the_only_feature_is_a_finding():

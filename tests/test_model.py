@@ -145,7 +145,6 @@ def test_q_is_the_mean_of_a_heavy_tail(seed):
     assert policy.predict(X[:2000]).mean() > 0.9
 
 
-@pytest.mark.usefixtures("few_centres")
 def test_a_better_reward_never_makes_an_action_look_worse():
     rng = np.random.default_rng(0)
     X, actions = rng.uniform(-1, 1, (1000, 3)), np.arange(1000) % 2
@@ -167,7 +166,6 @@ def test_one_click_does_not_win(seed):
     assert np.mean(chosen == 2) < 0.02 and np.mean(chosen == 0) > 0.9
 
 
-@pytest.mark.usefixtures("few_centres")
 def test_the_best_of_fifty_actions_with_uneven_traffic():
     rng, traffic = np.random.default_rng(0), 1 / np.arange(1, 51)
     X = rng.uniform(-1, 1, (4000, 3))
@@ -176,7 +174,6 @@ def test_the_best_of_fifty_actions_with_uneven_traffic():
     assert np.mean(fit((X, clicks, actions)).predict(X) == 0) > 0.9
 
 
-@pytest.mark.usefixtures("few_centres")
 def test_the_lower_bound_fades_and_stays_out_of_q():
     rng = np.random.default_rng(0)
     X, actions = rng.uniform(-1, 1, (6000, 2)), (rng.random(6000) < 0.1).astype(int)
@@ -188,7 +185,6 @@ def test_the_lower_bound_fades_and_stays_out_of_q():
     assert agent.predict(X).mean() > 0.9
 
 
-@pytest.mark.usefixtures("few_centres")
 def test_two_sites_in_turn():
     (X, q, actions), fresh = noisy_log(20_000, 3)
     X[::2, 1] += 100

@@ -16,6 +16,7 @@ from metricrl.control.online import schedule
 from metricrl.control.plan import Plan
 from metricrl.control.replay import Replay
 from metricrl.control.round import next_round
+from metricrl.control.weighing import shrink_if_better
 
 
 def one_step_log(noise=0.1, n=600):
@@ -35,6 +36,18 @@ def test_a_round_fits_the_metric_to_its_targets():
     assert first.metric.decision_importances_[0] > 0.9
     q = first.posterior(np.full((1, 8), 0.5))
     assert q.mean[0] == pytest.approx([-0.5, 0.5], abs=0.1)
+
+
+@pytest.mark.parametrize("feature", [0, 1], ids=["the real one", "a distractor"])
+def test_weights_are_shrunk_only_if_that_is_better_and_the_gain_follows(feature):
+    data, rng = one_step_log(), np.random.default_rng(0)
+    metric = QMetric().fit_weights(data.states, np.eye(8)[feature], gain=0.1)
+    plan = Plan(QMetric(), None, 0.9)
+    found = shrink_if_better(metric, [np.ones(8)], data.rewards, data, plan, rng)
+    assert (found is metric) == (feature == 0) == (found.gain_ == 0.1)
+    assert found.feature_importances_[0] == pytest.approx(1 / 16 if feature else 1)
+    assert found.gain_ >= metric.gain_ == 0.1
+    assert found.history_[-1]["loss"] == pytest.approx(1 - found.gain_)
 
 
 def test_a_round_leaves_the_last_as_it_was():

@@ -58,7 +58,6 @@ def test_later_rows_can_lift_a_mask_and_bring_a_new_action():
     assert np.mean(policy.predict(X) == 2) > 0.95
 
 
-@pytest.mark.usefixtures("few_centres")
 def test_a_masked_action_adds_nothing_to_the_states_before_it():
     X, y, actions = masked_log(2000)
     starts, ended = X + [0, 0, 5, 0, 0], np.repeat([False, True], 2000)

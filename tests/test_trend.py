@@ -49,6 +49,13 @@ def test_the_gap_between_two_close_columns_is_found(prices):
     assert set(np.argsort(-abs(policy.trend_[1]))[:2]) == {0, 1}
 
 
+def test_distractors_that_shift_hardly_move_a_trend(prices):
+    policy, X, _ = prices
+    assert np.count_nonzero(policy.trend_[1, 3:]) <= 1  # of nine distractors
+    shifted = X + 3 * (np.arange(12) > 2) * (policy.trend_[1] == 0)
+    assert np.mean(policy.predict(X) != policy.predict(shifted)) < 0.06
+
+
 def test_the_trend_survives_a_pickle_and_a_new_action(prices):
     policy, X, effect = prices
     opened = pickle.loads(pickle.dumps(policy))
@@ -57,7 +64,6 @@ def test_the_trend_survives_a_pickle_and_a_new_action(prices):
     assert opened.trend_.shape == (3, 12) and accuracy(opened, X, effect) > 0.9
 
 
-@pytest.mark.usefixtures("few_centres")
 def test_the_report_names_the_columns_of_a_trend(prices):
     _, X, effect = prices
     states, y, actions = logged(X, effect, 2 * X[:, 2])

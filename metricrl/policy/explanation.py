@@ -50,7 +50,7 @@ class Explanation(Reasons):
             q, caution = self.q[action], self.caution[action]
             lines += ["", f"{action!r}: Q {q:z.4g}, less {caution:z.3g} for caution"]
             for row, distance, earned in self.nearest[action]:
-                lines += [f"  row {row!s:<7} at {distance:<9.3g} earned {earned:.4g}"]
+                lines += [f"  row {row}, distance {distance:.3g}, earned {earned:.4g}"]
                 lines += _values(self.rows.get(row, {}), "    ")
         return "\n".join(lines)
 

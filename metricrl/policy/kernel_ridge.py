@@ -202,9 +202,13 @@ def _find_trend(
 ) -> Trend | None:
     whole = log._replace(Z=features)
     rows = whole.originals()
+    groups = np.asarray(whole.held_together().groups)
+    if log.groups is None:  # copies that are held together would make any slope sure
+        pairs = groups * (log.actions.max() + 1) + log.actions
+        rows = rows[np.sort(np.unique_all(pairs[rows]).indices)]
+    log = log._replace(groups=groups)
     if len(rows) < len(log.Z):  # or a large log is copied in vain
         whole, log = whole.take(rows), log.take(rows)
-    log = log._replace(groups=whole.held_together().groups)
     last = [metric, *steps_of(metric)][-1]
     weights = getattr(last, "feature_importances_", np.ones(1))
     return find_trend(
