@@ -77,6 +77,14 @@ def test_the_outcome_in_a_closing_row_counts_towards_the_last_step():
     assert (read.rewards[~read.last] == 1).all() and len(read.rewards) == 100
 
 
+def test_an_action_that_pandas_read_as_a_gap_blocks_advice():
+    log = offers(90).assign(action=["a", "b", None] * 30)
+    for table in (log, log.assign(episode=np.arange(90) // 10)):
+        (doubt,) = read_log(table, NAMES).doubts
+        assert "a reward but no 'action'" in doubt.why
+    assert not read_log(log.assign(episode=np.arange(90) // 3), NAMES).doubts
+
+
 @pytest.mark.parametrize("labels", [(2**62 + 1, 2**62 + 2), ("001", "01"), (2**63, 1)])
 def test_labels_stay_as_they_are(labels, tmp_path):
     log = offers(60)
@@ -284,7 +292,7 @@ def shop():
     rng, log = np.random.default_rng(0), offers(800).drop(columns="x")
     log["member"], log["basket"] = rng.random(800) < 0.5, rng.uniform(0, 2500, 800)
     log["due"] = (START + pd.to_timedelta(rng.integers(360, size=800), "D")).astype(str)
-    log["plan"] = rng.choice(["None", "gold"], 800)
+    log["plan"] = rng.choice(["None", "007"], 800)
     gain = (
         1.0 * log.member
         + log.basket / 1250
@@ -309,7 +317,10 @@ SAME = {
 CHANGED = {
     "basket": lambda log: log.assign(basket=log.basket.map("{:,.0f}".format)),
     "due": lambda log: log.assign(due=pd.to_datetime(log.due).dt.strftime("%m/%d/%Y")),
-    "plan": lambda log: log.assign(plan=np.where(log.plan == "gold", "G", "N")),
+    "plan": lambda log: log.assign(plan=np.where(log.plan == "007", "G", "N")),
+    "plan, as numbers": lambda log: log.assign(
+        plan=np.where(log.plan == "007", 7, np.nan)
+    ),
     "member": lambda log: log.drop(columns="member"),
 }
 
@@ -323,7 +334,7 @@ def test_later_rows_in_another_form_get_the_same_actions(shop, form):
 @pytest.mark.parametrize("name", CHANGED)
 def test_a_column_that_can_no_longer_be_read_is_named(shop, name):
     policy, log, _ = shop
-    with pytest.raises(ValueError, match=f"'{name}'"):
+    with pytest.raises(ValueError, match=repr(name.split(",")[0])):
         policy.predict(CHANGED[name](log))
 
 

@@ -126,7 +126,7 @@ class TableEncoder(TransformerMixin, StoredEstimator):
         )
         for name, column in written.items():
             labels, counts = np.unique(column.values[~column.gaps], return_counts=True)
-            self.labels_[name] = list(labels[: FEW + 1])
+            self.labels_[name] = list(labels[:LABELS])
             rare = counts[counts < RECURS].sum()
             if rare > max(counts.sum() / 2, 4 * COMPONENTS) and name not in self.clocks:
                 from skrub import StringEncoder
@@ -196,9 +196,16 @@ def _check_strays(name: Any, column: Column) -> None:
 
 
 def _check_labels(name: Any, column: Column, logged: list[str]) -> None:
-    """Refuse a column whose few labels have all changed, and warn of a new one."""
-    given = set(column.values) - {""} if 0 < len(logged) <= FEW else set()
-    if new := sorted(given - set(logged)):
+    """Refuse labels that are written in a new way. If they are few, warn of a new one."""
+    given = set(column.values) - {""}
+    new = sorted(given - set(logged))
+    padded = {label.lstrip("0"): label for label in logged if label.isdecimal()}
+    if cut := [label for label in new if label in padded]:
+        raise ValueError(
+            f"Column {name!r} has the label {cut[0]!r}, where the log had "
+            f"{padded[cut[0]]!r}. Read that column as text, as with dtype=str."
+        )
+    if new and 0 < len(logged) <= FEW:
         message = f"Column {name!r} has the label {new[0]!r}, but the log had {logged}."
         if len(new) == len(given) > 1:
             raise ValueError(f"{message} Write the labels as the log did.")

@@ -1,6 +1,7 @@
 """Take apart any table: an array, images, a frame, or rows as dicts."""
 
 from collections.abc import Mapping, Sequence
+from os import PathLike
 from typing import Any, TypeAlias
 from zlib import crc32
 
@@ -16,6 +17,10 @@ Table: TypeAlias = dict[Any, Column]
 
 def columns_of(X: Any, names: Sequence[Any] = ()) -> dict[Any, Any]:
     """Return a table's columns by name. If it has none, it gets `names`, or "x0"."""
+    if isinstance(X, str | PathLike):
+        raise TypeError(
+            "X must be a table. Read a file first, as with pandas.read_csv."
+        )
     if hasattr(X, "iloc") and X.ndim == 1:  # one row of a frame
         X = X.to_dict()
     if isinstance(X, Mapping):

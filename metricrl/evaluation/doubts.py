@@ -22,8 +22,8 @@ EXPLORE = (
     "record their probabilities."
 )
 RECORD = (
-    "Record the chance of the action that was taken. To have it estimated, give no "
-    'column of them, or pass probabilities="estimate".'
+    "Record the chance of the action that was taken. To have it estimated, give "
+    'from_log none, or give any other call probabilities="estimate".'
 )
 
 

@@ -21,7 +21,7 @@ from .order import check_order, find_clocks
 from .roles import find_roles, read_role, typed
 
 FEWEST_ROWS = 10
-SELECTED = 0.05  # the share of rows with no reward from which their actions are tested
+SELECTED = 0.05  # the share of rows from which a lack of actions or rewards is suspect
 CREDITED = "no action (the reward counts towards the step beside it)"
 
 
@@ -83,7 +83,11 @@ def read_log(source: Any, names: Mapping[str, Any]) -> Reading:
         groups=units.get("group"),
         last=np.diff(units["episode"], append=-1) != 0 if "episode" in units else None,
     )
-    doubts = _wild_reward(log, unit) + _selection(rows)
+    doubts = (
+        _lost_actions(rows, roles["action"])
+        + _wild_reward(log, unit)
+        + _selection(rows)
+    )
     return Reading(log, table, clocks, roles, unit, left_out, doubts)
 
 
@@ -205,6 +209,18 @@ def _wild_reward(log: Decisions, unit: str) -> list[Doubt]:
         f"{log.rewards[wildest]:g}, holds most of the rewards' variance."
     )
     remedy = "Correct it if it is a mistake. If it is real, log until more such come."
+    return [Doubt(why=why, remedy=remedy)]
+
+
+def _lost_actions(rows: pd.DataFrame, name: Any) -> list[Doubt]:
+    """Return a doubt if many rows have a reward and no action, at no episode's edge."""
+    lost = rows.action.isna() & rows.reward.notna()
+    if "episode" in rows:
+        lost &= rows.episode.duplicated(keep="last") & rows.episode.duplicated()
+    if lost.mean() < SELECTED:
+        return []
+    why = f"{lost.sum()} rows have a reward but no {name!r}, so an action may be lost."
+    remedy = 'Name it. pandas reads "None" as a gap, unless keep_default_na=False.'
     return [Doubt(why=why, remedy=remedy)]
 
 
