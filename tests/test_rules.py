@@ -292,7 +292,7 @@ def shop():
     rng, log = np.random.default_rng(0), offers(800).drop(columns="x")
     log["member"], log["basket"] = rng.random(800) < 0.5, rng.uniform(0, 2500, 800)
     log["due"] = (START + pd.to_timedelta(rng.integers(360, size=800), "D")).astype(str)
-    log["plan"] = rng.choice(["None", "007"], 800)
+    log["plan"] = rng.choice(["None", "007", "K1A"], 800)
     gain = (
         1.0 * log.member
         + log.basket / 1250

@@ -196,7 +196,7 @@ def _check_strays(name: Any, column: Column) -> None:
 
 
 def _check_labels(name: Any, column: Column, logged: list[str]) -> None:
-    """Refuse labels that are written in a new way. If they are few, warn of a new one."""
+    """Refuse labels that are written anew. If they are few, warn of a new one."""
     given = set(column.values) - {""}
     new = sorted(given - set(logged))
     padded = {label.lstrip("0"): label for label in logged if label.isdecimal()}
