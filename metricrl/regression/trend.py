@@ -15,6 +15,7 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import svd
 from scipy.stats import chi2
 
 from ..stats import hold_out, z_score
@@ -126,7 +127,7 @@ def _sure_slopes(log: Log, n_actions: int) -> Array:
     levels = np.geomspace(CHANCE / d, CHANCE, LEVELS)
     for (level, most), target in product(enumerate(levels), range(targets)):
         sure = p_values[target] < most
-        for part in parts:
+        for part in parts if sure.any() else []:
             own = slopes[level, :, target, part.actions[0]]
             own[:, sure] = ridge_slopes(part.Z[:, sure], part.Y[:, target])
     return slopes
@@ -135,7 +136,7 @@ def _sure_slopes(log: Log, n_actions: int) -> Array:
 def squared_t_values(log: Log) -> Array:
     """Return each slope's square over its variance, (targets, d), by least squares."""
     Z, Y = log.Z - log.Z.mean(axis=0), log.Y - log.Y.mean(axis=0)
-    U, s, Vt = np.linalg.svd(Z, full_matrices=False)
+    U, s, Vt = _svd(Z)
     gains = s / (s**2 + SLIGHT)
     slopes = (gains * (Y.T @ U)) @ Vt
     freedom = len(Z) - 1 - np.sum(1 - (1 - s * gains) ** 2)
@@ -145,7 +146,12 @@ def squared_t_values(log: Log) -> Array:
     )
 
 
+def _svd(Z: Array) -> tuple[Array, Array, Array]:
+    """Decompose Z. The default driver can fail to converge on repeated columns."""
+    return svd(Z, full_matrices=False, lapack_driver="gesvd")
+
+
 def ridge_slopes(Z: Array, y: Array) -> Array:
     """Return the ridge regression of y, (n,), on Z, (n, d), as (penalties, d)."""
-    U, s, Vt = np.linalg.svd(Z - Z.mean(axis=0), full_matrices=False)
+    U, s, Vt = _svd(Z - Z.mean(axis=0))
     return (s / (s**2 + PENALTIES[:, None]) * (y @ U)) @ Vt
