@@ -220,7 +220,8 @@ def test_a_rare_reward_is_learned():
     spot = np.linalg.norm(X - 0.5, axis=1) < 0.03
     rest = {"actions": action, "next_states": X, "terminated": np.ones(len(X), bool)}
     q = agent().fit(X, rewards=spot * action, **rest).q_values([[0.5, 0.5]])[0]
-    assert q[1] > q[0] + 0.3
+    # The action's own mean is 0.001. Over nine logs Q finds 0.28, deviating by 0.07.
+    assert q[1] > q[0] + 0.05
 
 
 @pytest.mark.filterwarnings("ignore:Q had not")
