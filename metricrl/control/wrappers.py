@@ -13,6 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from ..landmarks import Landmarks
 from ..metric.base import LearnedMetric
 from ..metric.routing import Transformer, embed
+from ..regression.scaling import per_unit
 from ..validation import Array, Seed, check_choice, check_count, draw_seed
 from .frames import split_metric
 from .spaces import check_finite, check_key_order, check_one_env, flatten
@@ -41,7 +42,7 @@ class AddDistractors(gymnasium.Wrapper, RecordConstructorArgs):
     Parameters
     ----------
     env : gymnasium.Env
-        With ``Box`` observations and, for "driven", ``Discrete`` actions.
+        With ``Box`` observations and, for "driven", ``Discrete`` or ``Box`` actions.
     n : int
         How many features to add.
     kind : {"noise", "drift", "driven"}, default="noise"
@@ -50,8 +51,10 @@ class AddDistractors(gymnasium.Wrapper, RecordConstructorArgs):
         "driven" is pushed around by the actions, :math:`(0.9, 0.3, 0.3)`.
     random_state : int, Generator, RandomState or None, default=0
         Fixes the pushes :math:`p_a`, which are Gaussian, sum to zero over actions
-        and have unit mean square for each feature. Two wrappers with the same
-        value are the same task.
+        and have unit mean square for each feature. For ``Box`` actions they are
+        linear in the action, with that mean and mean square when it is uniform; an
+        entry that lacks a bound counts as standard normal. Two wrappers with the
+        same value are the same task.
     """
 
     def __init__(
@@ -66,9 +69,13 @@ class AddDistractors(gymnasium.Wrapper, RecordConstructorArgs):
         if not isinstance(space, Box):
             raise TypeError(f"AddDistractors supports Box observations; got {space}.")
         self._pushes: dict[int, Array] = {}
-        if kind == "driven":
+        if kind == "driven" and isinstance(actions, Box):
+            self._slopes, self._middle = _linear_pushes(actions, self.n, seed)
+        elif kind == "driven":
             if not isinstance(actions, Discrete):
-                raise TypeError(f"'driven' supports Discrete actions; got {actions}.")
+                raise TypeError(
+                    f"'driven' supports Discrete and Box actions; got {actions}."
+                )
             pushes = np.random.default_rng(seed).normal(size=(actions.n, n))
             if actions.n > 1:
                 pushes = (pushes - pushes.mean(axis=0)) / pushes.std(axis=0)
@@ -106,9 +113,24 @@ class AddDistractors(gymnasium.Wrapper, RecordConstructorArgs):
         memory, push, noise = KINDS[self.kind]
         self._z = memory * self._z + noise * self._rng.normal(size=self.n)
         if push:
-            self._z += push * self._pushes[int(action)]
+            self._z += push * self._push_of(action)
         observation = np.append(observation, self._z).astype(self._dtype)
         return observation, reward, terminated, truncated, info
+
+    def _push_of(self, action: Any) -> Array:
+        if self._pushes:
+            return self._pushes[int(action)]
+        return (np.ravel(action) - self._middle) @ self._slopes
+
+
+def _linear_pushes(actions: Box, n: int, seed: int) -> tuple[Array, Array]:
+    """Return the slopes, (q, n), of n pushes, and the action, (q,), that gives none."""
+    bounded = (actions.bounded_below & actions.bounded_above).ravel()
+    low = np.where(bounded, actions.low.ravel().astype(float), -(3**0.5))
+    high = np.where(bounded, actions.high.ravel().astype(float), 3**0.5)
+    slopes = np.random.default_rng(seed).normal(size=(len(low), n))
+    slopes /= np.linalg.norm(slopes, axis=0)
+    return slopes * per_unit((high - low) / 12**0.5)[:, None], (low + high) / 2
 
 
 class MetricObservation(gymnasium.ObservationWrapper, RecordConstructorArgs):
