@@ -1,105 +1,78 @@
-"""Stable-Baselines3's DQN behind MetricObservation. Needs PyTorch.
+"""Stable-Baselines3's learners: clean, among distractors, and behind Focus.
 
-The book shows the three short functions here, so each imports what it needs.
+PPO and SAC have the library's default settings. DQN's defaults are for millions of
+steps, so on every task it has those of deep_agents.py for LunarLander. The three views
+of a task share their settings, their seeds and their budget of steps.
+
+It needs PyTorch and MuJoCo.
 """
 
 import time
 from functools import partial
 
-import control_deep
 import gymnasium
-import numpy as np
-from control_protocol import curve, final_return, make
+from control_protocol import LANDER, final_return
+from deep_agents import QuickDQN, greedy, new_model, zoo_settings
+from gymnasium.spaces import Box
+from gymnasium.wrappers import DiscretizeAction
 from recorder import Benchmark, flags
+from stable_baselines3 import PPO, SAC
 
-from metricrl import FittedQ, MetricObservation, QMetric
+from metricrl import AddDistractors
 
-# The Zoo's budget. After control_deep.py's 20,000 steps of CartPole, DQN is as poor on
-# clean observations as on distracted ones, and there would be no gap to close.
-STEPS = {"CartPole-v1": 50_000}
-METRIC_SHARE = 0.2  # of the steps; chosen on other seeds
-SPREAD_STEPS = 1000  # of random play, which are enough to standardise by
-
-
-def metric_from_dqn(model, seed):
-    """Fit a metric to a DQN's own Q-values, on the states in its replay buffer."""
-    import torch
-
-    X = model.replay_buffer.sample(400).observations
-    with torch.no_grad():
-        Q = model.q_net(X)  # shape (n, n_actions)
-    metric = QMetric("entropy", eta="paper", start="equal", random_state=seed)
-    return metric.fit(X.numpy(), Q.numpy())
-
-
-def evaluate_with_baselines(agent, env, seed):
-    """Return the mean return of a FittedQ, by Stable-Baselines3's own evaluation."""
-    from types import SimpleNamespace
-
-    from stable_baselines3.common.env_util import make_vec_env
-    from stable_baselines3.common.evaluation import evaluate_policy
-
-    model = SimpleNamespace(predict=lambda rows, **_: (agent.predict(rows), None))
-    flat = make_vec_env(lambda: gymnasium.wrappers.FlattenObservation(env), seed=seed)
-    return evaluate_policy(model, flat, n_eval_episodes=10)[0]
+LEARNERS = {
+    "PPO": partial(new_model, PPO),
+    "SAC": partial(new_model, SAC),
+    "DQN": partial(new_model, QuickDQN, **zoo_settings("DQN", LANDER)),
+}
+#: The steps that each learner gets on each task.
+STEPS = {
+    "DQN": {
+        "CartPole-v1": 40_000,
+        "Pendulum-v1": 40_000,
+        "InvertedPendulum-v5": 40_000,
+        "Reacher-v5": 40_000,
+        "Swimmer-v5": 40_000,
+    },
+}
+DISTRACTORS, BINS = 96, 5
+CHECKS, EPISODES = 20, 3  # the policy is scored so often, on so many new episodes
+PILOT_SEED = 7
 
 
-def standardiser(env, seed):
-    """Return a metric with equal weights, from the states of some random play."""
-    states = [env.reset(seed=seed)[0]]
-    for action in np.random.default_rng(seed).integers(2, size=SPREAD_STEPS):
-        state, _, terminated, truncated, _ = env.step(action)
-        states.append(env.reset()[0] if terminated or truncated else state)
-    return QMetric().fit_weights(states, np.ones(len(states[0])))
+def make(learner, env, view):
+    """Make a task. For DQN, each entry of a continuous action takes one of `BINS`."""
+    world = gymnasium.make(env)
+    if learner == "DQN" and isinstance(world.action_space, Box):
+        world = DiscretizeAction(world, BINS)
+    return world if view == "clean" else AddDistractors(world, DISTRACTORS, "driven")
 
 
-def wrapped(env, route, seed):
-    """Spend a share of the steps on a metric, and the rest on a new DQN behind it."""
-    from deep_agents import greedy, train
+def scores(learner, shown, budget, spent, seed):
+    """Train on what is left of a budget. Score the policy at each twentieth of it."""
+    model, judge, row = LEARNERS[learner](shown, seed), shown(), {}
 
-    distracted = partial(make, env, "driven")
-    first = round(METRIC_SHARE * STEPS[env])
-    began = time.process_time()
-    if route == "FittedQ":
-        agent = FittedQ(QMetric(), random_state=seed).learn(distracted(), first)
-        metric = agent.metric_
-        teacher = evaluate_with_baselines(agent, distracted(), seed + 1000)
-    elif route == "standardised":
-        first, metric, teacher = SPREAD_STEPS, standardiser(distracted(), seed), np.nan
-    else:
-        model, _ = train("DQN", env, distracted, first, seed)
-        metric = metric_from_dqn(model, seed)
-        teacher = final_return(greedy(model), distracted(), seed)
+    def score(*_):
+        check, past = divmod((spent + model.num_timesteps) * CHECKS, budget)
+        if not past:
+            first = seed + check * EPISODES
+            row[f"check_{check}"] = final_return(greedy(model), judge, first, EPISODES)
+        return check < CHECKS  # or PPO would finish its rollout
 
-    def shown():
-        return MetricObservation(distracted(), metric)
-
-    model, log = train("DQN", env, shown, STEPS[env] - first, seed)
-    return {
-        "final": final_return(greedy(model), shown(), seed),
-        "seconds": time.process_time() - began,
-        **curve([first + end for end in log.ends], log.returns, STEPS[env]),
-        "teacher": float(teacher),
-        "real_share": float(metric.feature_importances_[:-96].sum()),
-        "shown": shown().observation_space.shape[0],
-    }
+    model.learn(budget - spent, callback=score)
+    return row
 
 
-def trial(env, route, seed):
-    if route in ("clean", "alone"):
-        kind = "none" if route == "clean" else "driven"
-        return control_deep.trial(env, kind, "DQN", seed, STEPS[env])
-    return wrapped(env, route, seed)
+def trial(learner, env, view, seed):
+    began, budget = time.process_time(), STEPS[learner][env]
+    row = scores(learner, partial(make, learner, env, view), budget, 0, seed)
+    return {"steps": budget, "seconds": time.process_time() - began} | row
 
 
-ANY = Benchmark("any_learner", control_deep.PACKAGES)
-BEHIND = Benchmark("behind_metric", control_deep.PACKAGES)
+PACKAGES = ["stable-baselines3", "torch", "box2d", "mujoco"]
+PILOT = Benchmark("dqn_tasks", PACKAGES)
 
 if __name__ == "__main__":
-    args = flags(__doc__, ["any_learner", "behind_metric"])
-    if "behind_metric" in args.only:
-        grid = {"env": list(STEPS), "route": ["alone", "FittedQ"]}
-        BEHIND.record(BEHIND.run(trial, grid, trials=10, seed=481_977, jobs=args.jobs))
-    if "any_learner" in args.only:
-        grid = {"env": list(STEPS), "route": ["clean", "alone", "standardised", "DQN"]}
-        ANY.record(ANY.run(trial, grid, trials=5, jobs=args.jobs))
+    args = flags(__doc__, ["dqn_tasks"])
+    grid = {"learner": ["DQN"], "env": STEPS["DQN"], "view": ["clean", "distracted"]}
+    PILOT.record(PILOT.run(trial, grid, trials=3, seed=PILOT_SEED, jobs=args.jobs))

@@ -99,17 +99,24 @@ class Episodes(BaseCallback):
         return self.num_timesteps < self.steps
 
 
-def train(agent, env, make, steps, seed, quick=True):
-    """Train on `make()`, with the settings for `env`. Return the model and Episodes."""
+def zoo_settings(agent, env):
+    return {key: row[ENVS.index(env)] for key, row in AGENTS[agent][1].items()}
+
+
+def new_model(algorithm, make, seed, n_envs=1, normalize=False, **settings):
+    """Return an untrained model of `make()`, which uses one thread."""
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # Adam's moments for dead units would crawl
-    algorithm, table = AGENTS[agent]
-    algorithm = QuickDQN if quick and algorithm is DQN else algorithm
-    settings = {key: row[ENVS.index(env)] for key, row in table.items()}
-    envs = make_vec_env(make, settings.pop("n_envs", 1), seed=seed)
-    if settings.pop("normalize", False):
+    envs = make_vec_env(make, n_envs, seed=seed)
+    if normalize:
         envs = VecNormalize(envs, gamma=settings["gamma"])
-    model = algorithm("MlpPolicy", envs, seed=seed, device="cpu", **settings)
+    return algorithm("MlpPolicy", envs, seed=seed, device="cpu", **settings)
+
+
+def train(agent, env, make, steps, seed, quick=True):
+    """Train on `make()`, with the settings for `env`. Return the model and Episodes."""
+    algorithm = QuickDQN if quick and agent == "DQN" else AGENTS[agent][0]
+    model = new_model(algorithm, make, seed, **zoo_settings(agent, env))
     episodes = Episodes(steps)
     return model.learn(steps, callback=episodes), episodes
 
@@ -120,7 +127,8 @@ def greedy(model):
 
     def act(state):
         state = scaler.normalize_obs(state) if scaler else state
-        return int(model.predict(state, deterministic=True)[0])
+        action = model.predict(state, deterministic=True)[0]
+        return action if action.ndim else int(action)
 
     return act
 
