@@ -10,7 +10,7 @@ The names below are the public interface. The book is the manual.
 
 from . import environment as _environment  # noqa: F401  (registers the game)
 from . import glove as _glove  # noqa: F401  (registers the game of catch)
-from .control import AddDistractors, FittedQ, evaluate_agent
+from .control import AddDistractors, FittedQ, Focus, evaluate_agent
 from .control.wrappers import LandmarkObservation, MetricObservation
 from .entropy import conditional_entropy, joint_entropy, renyi_entropy
 from .evaluation import compare_policies, compare_returns, estimate_value, value_scorer
@@ -24,6 +24,7 @@ from .policy import KernelPolicy, LeastSquaresPolicy, NeighborPolicy
 __all__ = [
     "AddDistractors",
     "FittedQ",
+    "Focus",
     "IncrementMetric",
     "KernelPolicy",
     "LandmarkObservation",

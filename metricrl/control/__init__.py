@@ -2,10 +2,11 @@
 
 from ..storage import old_pickles
 from .agent import FittedQ
+from .focus import Focus
 from .spaces import evaluate_agent
 from .wrappers import AddDistractors
 
-__all__ = ["AddDistractors", "FittedQ", "evaluate_agent"]
+__all__ = ["AddDistractors", "FittedQ", "Focus", "evaluate_agent"]
 
 
 def __getattr__(name: str) -> type:

@@ -128,9 +128,10 @@ def _linear_pushes(actions: Box, n: int, seed: int) -> tuple[Array, Array]:
     bounded = (actions.bounded_below & actions.bounded_above).ravel()
     low = np.where(bounded, actions.low.ravel().astype(float), -(3**0.5))
     high = np.where(bounded, actions.high.ravel().astype(float), 3**0.5)
+    spread = (high - low)[:, None] / 12**0.5
     slopes = np.random.default_rng(seed).normal(size=(len(low), n))
-    slopes /= np.linalg.norm(slopes, axis=0)
-    return slopes * per_unit((high - low) / 12**0.5)[:, None], (low + high) / 2
+    slopes *= per_unit(spread.ravel())[:, None]
+    return slopes * per_unit(np.linalg.norm(slopes * spread, axis=0)), (low + high) / 2
 
 
 class MetricObservation(gymnasium.ObservationWrapper, RecordConstructorArgs):
