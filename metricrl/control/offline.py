@@ -4,23 +4,22 @@ from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 
-from ..evaluation.fitted_q import returns_to_go
-from ..evaluation.steps import Steps
-from ..evaluation.tables import take_rows
+from ..data.returns import returns_to_go
+from ..data.steps import Steps
+from ..data.tables import take_rows
 from ..landmarks import check_images
-from ..metric.base import LearnedMetric
+from ..metric.pipelines import split
 from ..metric.routing import Transformer, embed, fit_metric
-from ..policy.base import range_of
+from ..policy.greedy import range_of
 from ..regression.scaling import fences
 from ..regression.support import Support
 from ..validation import Array, check_states, column_names
 from .frames import see, split_metric
-from .log import Replay, Transitions
-from .metric import SAMPLE
 from .plan import Plan
+from .replay import Replay, Transitions
 from .round import Round, next_round
+from .weighing import METRIC_STEPS
 
 ROUNDS = 12
 
@@ -51,7 +50,7 @@ def read_log(
     if encoder is not None:
         real = take_rows(states, steps.rows)
         y = returns_to_go(steps.rewards, 1.0 * ~steps.last)
-        encoder = fit_metric(encoder, real, y, seed, actions=steps.actions)
+        encoder, _ = fit_metric(encoder, real, y, seed, actions=steps.actions)
         next_states = with_names(next_states, states)
     data = transitions(steps, states, next_states, encoder)
     shown = take_rows(states, steps.rows[:1])
@@ -66,13 +65,10 @@ def split_encoder(metric: Any, states: Any) -> tuple[Any, Transformer | None]:
 
     They are fitted once, on all the rows, so that every round has the same features.
     """
-    if metric is None or isinstance(metric, LearnedMetric):
+    front, learned = split(metric)
+    if front is None or is_numeric(states) and not (learned and column_names(states)):
         return None, metric
-    chain = isinstance(metric, Pipeline) and len(metric) > 1
-    ends_in_ours = chain and isinstance(metric[-1], LearnedMetric)
-    if is_numeric(states) and not (ends_in_ours and column_names(states)):
-        return None, metric
-    return (metric[:-1], metric[-1]) if ends_in_ours else (metric, None)
+    return front, learned
 
 
 def is_numeric(X: Any) -> bool:
@@ -148,7 +144,7 @@ def without_wild_cells(states: Array) -> Array:
     An extreme in a fixed log may be a slip, or a code such as -999. It would make every
     other distance look like none.
     """
-    median, fence = fences(states[:: 1 + len(states) // SAMPLE].astype(float))
+    median, fence = fences(states[:: 1 + len(states) // METRIC_STEPS].astype(float))
     reach = np.where(fence > 0, 2 * fence, np.inf)
     low, high = np.clip(range_of(states), median - reach, median + reach)
     return states.clip(low.astype(states.dtype), high.astype(states.dtype))

@@ -10,12 +10,11 @@ from sklearn.ensemble import HistGradientBoostingRegressor, RandomForestClassifi
 from sklearn.linear_model import RidgeCV
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures
 
-from ..regression.tuning import deal
-from ..stats import margin
+from ..stats import hold_out, margin
 from ..validation import Array
 
 RIDGES = np.logspace(-1, 6, 8)
-SAMPLE = 2000  # rows on which to test whether the actions were taken at random
+TESTED_ROWS = 2000  # rows on which to test whether the actions were taken at random
 WIDEST = 300  # columns that a tree chooses among
 LABELS = 100  # of the actions; rarer ones share a column
 TREE_ROWS = 20_000  # that a tree of the forest is grown on, at most
@@ -29,9 +28,8 @@ def _indicators(labels: Array) -> OneHotEncoder:
 
 def folds(groups: Array, seed: int) -> Iterator[tuple[Array, Array]]:
     """Yield the rows to fit and the rows to predict; `groups` are numbered from 0."""
-    fold = deal(groups, FOLDS, np.random.default_rng(seed))
-    for number in np.unique(fold):
-        yield np.flatnonzero(fold != number), np.flatnonzero(fold == number)
+    for held in hold_out(groups, FOLDS, np.random.default_rng(seed)):
+        yield np.flatnonzero(~held), np.flatnonzero(held)
 
 
 def acts_as_one(logged: Array, groups: Array) -> bool:
@@ -156,7 +154,7 @@ def _polynomial_forecast(Z: Array, Y: Array, groups: Array, seed: int) -> Array:
 
     rng = np.random.default_rng(seed)
     for fit, held in folds(groups, seed):
-        few = rng.permutation(fit)[: 2 * SAMPLE]
+        few = rng.permutation(fit)[: 2 * TESTED_ROWS]
         shares = Y[few].mean(axis=0)  # which differ by fold, and so would name it
         model = RidgeCV(RIDGES).fit(terms(few), Y[few] - shares)
         forecasts[held] = model.predict(terms(held)).reshape(len(held), -1)
@@ -170,7 +168,7 @@ def two_valued(Z: Array) -> Array:
 
 def state_sways(Z: Array, logged: Array, groups: Array, seed: int) -> bool:
     """Say whether states predict held-out actions clearly better than their shares."""
-    rows = np.random.default_rng(seed).permutation(len(Z))[:SAMPLE]
+    rows = np.random.default_rng(seed).permutation(len(Z))[:TESTED_ROWS]
     logged, groups = (np.unique_inverse(v[rows])[1] for v in (logged, groups))
     if not groups.any():
         return False
