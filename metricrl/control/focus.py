@@ -28,7 +28,7 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 from tqdm import tqdm
 
-from ..evaluation.fitted_q import returns_to_go
+from ..data.returns import returns_to_go
 from ..metric import QMetric
 from ..regression.nystrom import Basis, at_width
 from ..regression.scaling import per_unit, standardize
@@ -349,8 +349,18 @@ def can_tell(play: Play, motion: Motion) -> bool:
     return changes >= FEWEST_CHANGES and not motion.still.all()
 
 
+def select(play: Play, rng: np.random.Generator, bar: tqdm) -> tuple[Array, Array]:
+    """Return what `grow` does, from the metric's features. With none, judge nothing."""
+    motion, d = own_motion(play), play.states.shape[1]
+    if can_tell(play, motion):
+        first = weighed(play, motion.states, rng, bar)
+        if first.any():
+            return grow(play, motion, first)
+    return np.full(d, "unjudged"), np.empty((0, d))
+
+
 def search(env: gymnasium.Env, steps: int, seed: int) -> tuple[Array, Array]:
-    """Play at random, and return what `grow` does. If nothing is found, keep all."""
+    """Play at random, and `select`. Show the progress, and warn if nothing is found."""
     d, rng = spaces.flatdim(env.observation_space), np.random.default_rng(seed)
     quiet = False if steps * d >= LONG else None
     shown: dict[str, Any] = {"disable": quiet, "leave": False}
@@ -358,17 +368,14 @@ def search(env: gymnasium.Env, steps: int, seed: int) -> tuple[Array, Array]:
         play = play_at_random(env, bar, rng)
     # The second bar counts the four fits, and then the growth.
     with one_thread(), tqdm(desc="Focus searches", total=4 + 1, **shown) as bar:
-        motion = own_motion(play)
-        if can_tell(play, motion):
-            first = weighed(play, motion.states, rng, bar)
-            if first.any():
-                return grow(play, motion, first)
-    warnings.warn(
-        f"Focus keeps every feature: {steps:,} random steps told it nothing of which "
-        "matter. More steps may.",
-        stacklevel=3,
-    )
-    return np.full(d, "unjudged"), np.empty((0, d))
+        reasons, links = select(play, rng, bar)
+    if (reasons == "unjudged").all():
+        warnings.warn(
+            f"Focus keeps every feature: {steps:,} random steps told it nothing of "
+            "which matter. More steps may.",
+            stacklevel=3,
+        )
+    return reasons, links
 
 
 def check_size(env: gymnasium.Env, steps: int) -> None:

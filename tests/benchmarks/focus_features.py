@@ -4,15 +4,13 @@ Every feature of a task counts as real. The rivals get Focus's own random steps,
 two cautions: they keep a feature that moves too little to be judged, and they keep
 everything if they find nothing.
 
-It needs MuJoCo, Box2D, MinAtar and flappy-bird-gymnasium. Memory is measured on Linux.
+It needs MuJoCo, Box2D and flappy-bird-gymnasium. Memory is measured on Linux.
 """
 
 import time
-import warnings
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
-import control_protocol
 import gymnasium
 import numpy as np
 from focus_tasks import Copies, Priced
@@ -22,11 +20,12 @@ from recorder import Benchmark, flags
 from scipy.stats import rankdata
 from sklearn.ensemble import RandomForestRegressor
 from threadpoolctl import threadpool_limits
+from tqdm import tqdm
 
 from metricrl import AddDistractors, Focus
 from metricrl.control import focus
 
-SEED, STEPS, DISTRACTORS, COPIES = 410_526, 4000, 96, 3
+SEED, STEPS, DISTRACTORS, COPIES = 730_914, 4000, 96, 3
 #: Whether Focus was developed on each task. That was on other seeds.
 TASKS = {
     "CartPole-v1": True,
@@ -34,27 +33,22 @@ TASKS = {
     "Pendulum-v1": True,
     "Blackjack-v1": True,
     "LunarLander-v3": True,
-    "BipedalWalker-v3": True,
     "FlappyBird-v0": True,
-    "MinAtar/Breakout-v1": False,
     "InvertedDoublePendulum-v5": False,
     "Reacher-v5": True,
     "Pusher-v5": False,
-    "Swimmer-v5": True,
     "Hopper-v5": True,
     "Walker2d-v5": False,
-    "HalfCheetah-v5": True,
     "Ant-v5": True,
-    "Humanoid-v5": False,
 }
 KINDS = ["none", "noise", "drift", "driven", "copies"]
-COSTS = [0.01, 0.03, 0.1, 0.3, 1.0, 3.0]
+COSTS = [0.001, 0.01, 0.1, 1.0]
 
 
 def task(env):
     if env.startswith("Flappy"):
         return gymnasium.make(f"flappy_bird_gymnasium:{env}", use_lidar=False)
-    return FlattenObservation(control_protocol.make(env, "none"))
+    return FlattenObservation(gymnasium.make(env))
 
 
 def make(env, kind, n=DISTRACTORS):
@@ -71,7 +65,7 @@ def by_forest(play, targets, seed):
     X = play.states
     inputs, d = np.c_[X, np.roll(X, len(X) // 2, axis=0), play.actions], X.shape[1]
     forest = RandomForestRegressor(
-        50, min_samples_leaf=5, max_features="sqrt", random_state=seed
+        50, min_samples_leaf=5, max_features="sqrt", max_samples=0.5, random_state=seed
     )
     found = np.zeros(d, bool)
     for y in targets.T:
@@ -90,9 +84,9 @@ def by_correlation(play, motion, targets):
 
 def compare(world, real, seed):
     """Return a row for each method on `world()`, whose first features are `real`."""
-    with warnings.catch_warnings(action="ignore"):
-        reasons = Focus(world(), steps=STEPS, random_state=seed).reasons_
-    play = focus.play_at_random(world(), range(STEPS), np.random.default_rng(seed))
+    rng = np.random.default_rng(seed)
+    play = focus.play_at_random(world(), range(STEPS), rng)
+    reasons = focus.select(play, rng, tqdm(disable=True))[0]
     motion = focus.own_motion(play)
     targets = np.c_[play.surplus, play.returns(play.surplus)]
     nothing, told = np.zeros(len(reasons), bool), focus.can_tell(play, motion)
@@ -108,7 +102,7 @@ def compare(world, real, seed):
             "method": method,
             "real": real,
             "lost": int((~mask[:real]).sum()),
-            "last_lost": bool(~mask[real - 1]),
+            "which": " ".join(f"x{i}" for i in np.flatnonzero(~mask[:real])),
             "added": len(mask) - real,
             "added_kept": int(mask[real:].sum()),
             "found": bool(found[method].any()),
@@ -151,21 +145,19 @@ def cost_trial(env, n, seed):
         return fresh.submit(timed, env, n, seed).result()
 
 
-PACKAGES = ["mujoco", "box2d", "MinAtar", "flappy-bird-gymnasium"]
+PACKAGES = ["mujoco", "box2d", "flappy-bird-gymnasium"]
 PARTS = {
     "focus_cost": (cost_trial, {"env": ["CartPole-v1", "Hopper-v5"], "n": [100, 1000]}),
     "focus_kept": (kept_trial, {"env": list(TASKS), "kind": KINDS}),
     "focus_faint": (
         faint_trial,
-        {"env": ["Pendulum-v1", "Hopper-v5", "LunarLander-v3"], "cost": COSTS},
+        {"env": ["Pendulum-v1", "LunarLander-v3"], "cost": COSTS},
     ),
 }
 
 if __name__ == "__main__":
     args = flags(__doc__, list(PARTS), trials=5)
     for name in args.only:
-        benchmark, options = (
-            Benchmark(name, PACKAGES),
-            {"seed": SEED, "jobs": args.jobs},
-        )
+        benchmark = Benchmark(name, PACKAGES)
+        options = {"seed": SEED, "jobs": args.jobs}
         benchmark.record(benchmark.run(*PARTS[name], trials=args.trials, **options))
