@@ -1,8 +1,11 @@
 """Stable-Baselines3's learners: clean, among distractors, and behind Focus.
 
-PPO and SAC have the library's default settings. DQN's defaults are for millions of
-steps, so on every task it has those of deep_agents.py for LunarLander. The three views
-of a task share their settings, their seeds and their budget of steps.
+PPO has the library's default settings. SAC has a smaller network and a larger learning
+rate than its defaults, to save time. DQN's defaults are for millions of steps, so on
+every task it has those of deep_agents.py for LunarLander. The three views of a task
+share their settings, their seeds and their budget, which pays for Focus's steps too.
+
+The part dqn_tasks is the pilot that chose DQN's two tasks. It does not run Focus.
 
 It needs PyTorch and MuJoCo.
 """
@@ -18,26 +21,18 @@ from gymnasium.wrappers import DiscretizeAction
 from recorder import Benchmark, flags
 from stable_baselines3 import PPO, SAC
 
-from metricrl import AddDistractors
+from metricrl import AddDistractors, Focus
 
 LEARNERS = {
     "PPO": partial(new_model, PPO),
-    "SAC": partial(new_model, SAC),
+    "SAC": partial(
+        new_model, SAC, learning_rate=1e-3, policy_kwargs={"net_arch": [64, 64]}
+    ),
     "DQN": partial(new_model, QuickDQN, **zoo_settings("DQN", LANDER)),
 }
-#: The steps that each learner gets on each task.
-STEPS = {
-    "DQN": {
-        "CartPole-v1": 40_000,
-        "Pendulum-v1": 40_000,
-        "InvertedPendulum-v5": 40_000,
-        "Reacher-v5": 40_000,
-        "Swimmer-v5": 40_000,
-    },
-}
-DISTRACTORS, BINS = 96, 5
-CHECKS, EPISODES = 20, 3  # the policy is scored so often, on so many new episodes
-PILOT_SEED = 7
+DISTRACTORS, BINS, RANDOM_STEPS = 96, 5, 4000
+CHECKS, EPISODES = 10, 3  # the policy is scored so often, on so many new episodes
+SEED, PILOT_SEED = 730_914, 7
 
 
 def make(learner, env, view):
@@ -49,7 +44,7 @@ def make(learner, env, view):
 
 
 def scores(learner, shown, budget, spent, seed):
-    """Train on what is left of a budget. Score the policy at each twentieth of it."""
+    """Train on what is left of a budget. Score the policy at each tenth of it."""
     model, judge, row = LEARNERS[learner](shown, seed), shown(), {}
 
     def score(*_):
@@ -63,16 +58,40 @@ def scores(learner, shown, budget, spent, seed):
     return row
 
 
-def trial(learner, env, view, seed):
-    began, budget = time.process_time(), STEPS[learner][env]
-    row = scores(learner, partial(make, learner, env, view), budget, 0, seed)
-    return {"steps": budget, "seconds": time.process_time() - began} | row
+def trial(learner, env, steps, view, seed):
+    began, world = time.process_time(), partial(make, learner, env, view)
+    if view == "Focus":
+        kept = Focus(world(), steps=RANDOM_STEPS, random_state=seed).support_
+        real, added = kept[:-DISTRACTORS], kept[-DISTRACTORS:]
+        row = {"lost": int((~real).sum()), "added_kept": int(added.sum())}
+        row |= scores(
+            learner, lambda: Focus(world(), support=kept), steps, RANDOM_STEPS, seed
+        )
+    else:
+        row = scores(learner, world, steps, 0, seed)
+    return {"seconds": time.process_time() - began} | row
 
 
-PACKAGES = ["stable-baselines3", "torch", "box2d", "mujoco"]
-PILOT = Benchmark("dqn_tasks", PACKAGES)
+def grids(learner, budgets, views=("clean", "distracted", "Focus")):
+    return [
+        {"learner": [learner], "env": [env], "steps": [steps], "view": views}
+        for env, steps in budgets.items()
+    ]
+
+
+CHOSEN = ["Pendulum-v1", "InvertedPendulum-v5"]
+TRIED = ["CartPole-v1", *CHOSEN, "Reacher-v5", "Swimmer-v5"]
+PARTS = {
+    "dqn_tasks": grids("DQN", dict.fromkeys(TRIED, 40_000), ["clean", "distracted"]),
+    "focus_ppo": grids("PPO", {"CartPole-v1": 30_000, "Hopper-v5": 60_000}),
+    "focus_dqn": grids("DQN", dict.fromkeys(CHOSEN, 40_000)),
+    "focus_sac": grids("SAC", {"Pendulum-v1": 10_000}),
+}
 
 if __name__ == "__main__":
-    args = flags(__doc__, ["dqn_tasks"])
-    grid = {"learner": ["DQN"], "env": STEPS["DQN"], "view": ["clean", "distracted"]}
-    PILOT.record(PILOT.run(trial, grid, trials=3, seed=PILOT_SEED, jobs=args.jobs))
+    args = flags(__doc__, list(PARTS), trials=5)
+    for name in args.only:
+        benchmark = Benchmark(name, ["stable-baselines3", "torch", "mujoco"])
+        trials, seed = (3, PILOT_SEED) if name == "dqn_tasks" else (args.trials, SEED)
+        options = {"trials": trials, "seed": seed, "jobs": args.jobs}
+        benchmark.record(benchmark.run(trial, PARTS[name], **options))
