@@ -116,7 +116,7 @@ def test_the_report_says_what_is_kept_and_why_by_name(focused):
     report = str(focused).splitlines()
     assert report[0] == f"Focus keeps {focused.support_.sum()} of 34 features."
     assert "weighs" in report[1] and "angle" in report[1]
-    assert "move with" in report[2] and "place" in report[2]
+    assert "move with" in report[-2] and "place" in report[-2]
     assert report[-1].endswith("more.") and len(report) < 8
     assert feature_names(focused)[:4] == ["place", "speed", "angle", "spin"]
     assert "Hidden: x[1]." in str(Focus(cart(0), support=[True, False, True, True]))
@@ -155,6 +155,10 @@ def a_duplicate(x, action, env):
     x[1], x[3] = x[0], x[2]
 
 
+def a_wrist(x, action, env):
+    x[1] = np.clip(0.9 * env.before[1] + action, -3, 3)
+
+
 def a_delayed_cost(x, action, env):
     env.memory.append(0.1 * x[1] * action)
     return env.memory.pop(0)
@@ -164,6 +168,7 @@ RULES = {
     rule.__name__: rule
     for rule in (a_wind, a_gauge, a_goal, a_timer, a_season, a_constant, a_duplicate)
 } | {
+    "a_wrist": a_wrist,
     "a_delayed_cost": a_delayed_cost,
     "a_faint_price": lambda x, action, env: 0.01 * x[1] * action,
     "a_faint_factor": lambda x, action, env: 0.01 * x[1] * x[0],
@@ -175,6 +180,15 @@ RULES = {
 @pytest.mark.parametrize("name", RULES)
 def test_it_keeps_a_feature_that_is(name):
     assert_keeps(kept(Toy(RULES[name])), [0, 1])
+
+
+@pytest.mark.parametrize(("noise", "steered"), [(0.25, True), (1.0, False)])
+def test_a_feature_is_steered_if_its_push_is_twice_its_noise(noise, steered):
+    def rule(x, action, env):  # the median push is 1, and the median noise 0.67 noise
+        x[1] = 0.5 * env.before[1] + action + noise * env.np_random.normal()
+
+    play = focus.play_at_random(Toy(rule), range(2000), np.random.default_rng(0))
+    assert focus.own_motion(play).steered.tolist() == [False, steered] + [False] * 6
 
 
 def test_it_follows_a_chain_of_causes_to_its_source():

@@ -3,7 +3,8 @@
 1. `play_at_random` logs some steps.
 2. `weighed` marks the features that the metric of rewards, or of returns, weighs.
 3. `own_motion` takes from each feature what the actions and the clock explain. Those
-   two move a distractor and a real feature alike, and so prove nothing.
+   two move a distractor and a real feature alike, and so prove no link. A feature
+   with little motion left is kept.
 4. `grow` keeps whatever is linked to a kept feature, or to what the kept features
    leave unexplained, until nothing more is.
 """
@@ -46,6 +47,7 @@ SURE = 5.0  # standard errors of a correlation that links two series
 RIVAL = 0.9  # of the surest cause's z-score: a less sure one waits for the next round
 FEWEST_CHANGES = 200  # of the reward: fewer can hide a cause that doubles its odds
 FEWEST_MOVES = 400  # of a feature: fewer cannot show that it moves on its own
+STEERED = 2.0  # surprises: a larger push puts a feature in the agent's hands
 ROUNDING = 1e-6  # of a feature's size: a smaller surprise is a float32's error
 INPUTS, CENTRES = 200, 300  # the most features, and kernels, that a regression takes
 MAX_WIDTH, MAX_CELLS = 5000, 40_000_000  # entries of one step, and of all the steps
@@ -54,13 +56,14 @@ LONG = 2_000_000  # cells, from which the progress bar shows outside a terminal 
 #: Why a feature is kept or hidden, and how the report says so.
 REASONS = {
     "weighed": "The metric of rewards or returns weighs",
+    "steered": "The actions steer",
     "linked": "These move with a kept feature",
     "cause": "These bear on what the others leave unexplained",
     "unjudged": "Random play showed too little to judge",
     "given": "The support that was given keeps",
     "hidden": "Hidden",
 }
-KEPT = "weighed", "cause", "linked", "unjudged"  # the surest to matter come first
+KEPT = "weighed", "cause", "steered", "linked", "unjudged"  # the surest come first
 
 
 class Play(NamedTuple):
@@ -171,6 +174,7 @@ class Motion(NamedTuple):
     levels: Array  #: The part of each state that its first value and surprises made.
     common: Array  #: An orthonormal basis for the actions and the clock, (n, c).
     still: Array  #: Marks the features that moved too little to be judged, (d,).
+    steered: Array  #: Marks those that the actions move much more than chance, (d,).
 
 
 def own_motion(play: Play) -> Motion:
@@ -187,7 +191,8 @@ def own_motion(play: Play) -> Motion:
     clock = (1 - np.abs(time[:, None] - np.arange(time.max() + 1))).clip(0)
     common = orth(np.c_[clock, play.codes])
 
-    levels, ahead = (less(M, common) for M in np.split(both, 2))
+    before, after = np.split(both, 2)
+    levels, ahead = less(before, common), less(after, common)
     rho = (levels * ahead).sum(axis=0) / ((levels**2).sum(axis=0) + 1e-20)
     surprises = ahead - rho * levels
     memory = rho.clip(-1, 1)
@@ -200,8 +205,16 @@ def own_motion(play: Play) -> Motion:
     frequencies = spectrum.sum(axis=0) ** 2 / ((spectrum**2).sum(axis=0) + 1e-30)
     foreseen = surprises.std(axis=0) < ROUNDING
     still = (np.minimum(steps, frequencies) < FEWEST_MOVES) | foreseen
+
+    # Random play may never show what a wrist is for. Medians overlook its hard stops.
+    moved = after - rho * before
+    pushes = moved - less(moved, orth(play.codes))
+    push, chance = (np.median(np.abs(M), axis=0) for M in (pushes, surprises))
+    steered = push > STEERED * chance
+
     states, following = np.split(standardize(both)[0], 2)
-    return Motion(states, following, surprises, less(levels, common), common, still)
+    levels = less(levels, common)
+    return Motion(states, following, surprises, levels, common, still, steered)
 
 
 def less(M: Array, basis: Array) -> Array:
@@ -312,11 +325,12 @@ def causes(
 
 
 def grow(play: Play, motion: Motion, first: Array) -> tuple[Array, Array]:
-    """Grow the kept set from the features that are marked `first`, (d,), or still.
+    """Grow the kept set from the features marked `first`, (d,), still or steered.
 
     Returns each feature's reason, (d,), and its strongest link in each round, (r, d).
     """
-    reasons = np.where(first, "weighed", np.where(motion.still, "unjudged", "hidden"))
+    marks = [first, motion.still, motion.steered]
+    reasons = np.select(marks, ["weighed", "unjudged", "steered"], "hidden")
     new, judged, rounds = reasons != "hidden", reasons == "hidden", []
     moves = traits(motion.surprises[:, judged], motion.levels[:, judged])
     own = [Spectra.of(M) for M in moves]
@@ -424,9 +438,10 @@ class Focus(gymnasium.ObservationWrapper, RecordConstructorArgs):
 
     .. math:: p(r, k' \mid k, h, a) = p(r, k' \mid k, a)
 
-    A feature that changes too little to be judged, such as a goal, is kept. If random
-    play tells it nothing, it keeps every feature, and warns. It can lose a feature that
-    moves on its own and has no effect that random play shows.
+    A feature that changes too little to be judged, such as a goal, is kept. So is one
+    that the actions move more than twice as far as chance does. If random play tells it
+    nothing, it keeps every feature, and warns. It can lose a feature that moves on its
+    own and has no effect that random play shows.
 
     Parameters
     ----------
@@ -448,8 +463,8 @@ class Focus(gymnasium.ObservationWrapper, RecordConstructorArgs):
         Marks the features that are kept.
     reasons_ : ndarray of shape (d,) of str
         Why, as ``print(env)`` reports it. A feature is "weighed" by the metric,
-        "linked" to a kept one, a "cause" of what those leave unexplained, "unjudged",
-        "given" by `support`, or "hidden".
+        "steered" by the actions, "linked" to a kept one, a "cause" of what those leave
+        unexplained, "unjudged", "given" by `support`, or "hidden".
     links_ : ndarray of shape (n_rounds, d)
         Each feature's strongest link in each round of growth, in standard errors.
         More than 5 keeps it, and it is NaN once the feature is kept.

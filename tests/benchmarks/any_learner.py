@@ -32,7 +32,7 @@ LEARNERS = {
 }
 DISTRACTORS, BINS, RANDOM_STEPS = 96, 5, 4000
 CHECKS, EPISODES = 10, 3  # the policy is scored so often, on so many new episodes
-SEED, PILOT_SEED = 730_914, 7
+SEED, PILOT_SEED = 861_203, 7
 
 
 def make(learner, env, view):

@@ -1,16 +1,17 @@
 """Which features Focus keeps, beside three rivals, and what its search costs.
 
 Every feature of a task counts as real. The rivals get Focus's own random steps, and its
-two cautions: they keep a feature that moves too little to be judged, and they keep
-everything if they find nothing.
+cautions: they keep a feature that moves too little to be judged, or that the actions
+steer, and they keep everything if they find nothing.
 
-It needs MuJoCo, Box2D and flappy-bird-gymnasium. Memory is measured on Linux.
+It needs MuJoCo, Box2D, MinAtar and flappy-bird-gymnasium. Memory is measured on Linux.
 """
 
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
+import control_protocol
 import gymnasium
 import numpy as np
 from focus_tasks import Copies, Priced
@@ -25,22 +26,24 @@ from tqdm import tqdm
 from metricrl import AddDistractors, Focus
 from metricrl.control import focus
 
-SEED, STEPS, DISTRACTORS, COPIES = 730_914, 4000, 96, 3
-#: Whether Focus was developed on each task. That was on other seeds.
-TASKS = {
-    "CartPole-v1": True,
-    "Acrobot-v1": True,
-    "Pendulum-v1": True,
-    "Blackjack-v1": True,
-    "LunarLander-v3": True,
-    "FlappyBird-v0": True,
-    "InvertedDoublePendulum-v5": False,
-    "Reacher-v5": True,
-    "Pusher-v5": False,
-    "Hopper-v5": True,
-    "Walker2d-v5": False,
-    "Ant-v5": True,
-}
+SEED, STEPS, DISTRACTORS, COPIES = 861_203, 4000, 96, 3
+#: Focus was developed on these tasks, with other seeds.
+TASKS = [
+    "CartPole-v1",
+    "Acrobot-v1",
+    "Pendulum-v1",
+    "Blackjack-v1",
+    "LunarLander-v3",
+    "FlappyBird-v0",
+    "InvertedDoublePendulum-v5",
+    "Reacher-v5",
+    "Pusher-v5",
+    "Hopper-v5",
+    "Walker2d-v5",
+    "Ant-v5",
+]
+#: It first ran on these when its code was final.
+UNSEEN = ["InvertedPendulum-v5", "Humanoid-v5", "MinAtar/Breakout-v1"]
 KINDS = ["none", "noise", "drift", "driven", "copies"]
 COSTS = [0.001, 0.01, 0.1, 1.0]
 
@@ -48,7 +51,7 @@ COSTS = [0.001, 0.01, 0.1, 1.0]
 def task(env):
     if env.startswith("Flappy"):
         return gymnasium.make(f"flappy_bird_gymnasium:{env}", use_lidar=False)
-    return FlattenObservation(gymnasium.make(env))
+    return FlattenObservation(control_protocol.make(env, "none"))
 
 
 def make(env, kind, n=DISTRACTORS):
@@ -96,7 +99,8 @@ def compare(world, real, seed):
         "forest": by_forest(play, targets, seed) if told else nothing,
         "correlation": by_correlation(play, motion, targets) if told else nothing,
     }
-    kept = {k: (mask | motion.still) | ~mask.any() for k, mask in found.items()}
+    spared = motion.still | motion.steered
+    kept = {k: mask | spared | ~mask.any() for k, mask in found.items()}
     return [
         {
             "method": method,
@@ -107,6 +111,7 @@ def compare(world, real, seed):
             "added_kept": int(mask[real:].sum()),
             "found": bool(found[method].any()),
             "reward_changes": int(np.count_nonzero(np.diff(play.surplus))),
+            "enough": told,
             "reward_spread": float(play.rewards.std()),
         }
         for method, mask in kept.items()
@@ -114,8 +119,7 @@ def compare(world, real, seed):
 
 
 def kept_trial(env, kind, seed):
-    rows = compare(partial(make, env, kind), task(env).observation_space.shape[0], seed)
-    return [row | {"developed": TASKS[env]} for row in rows]
+    return compare(partial(make, env, kind), task(env).observation_space.shape[0], seed)
 
 
 def faint_trial(env, cost, seed):
@@ -145,10 +149,11 @@ def cost_trial(env, n, seed):
         return fresh.submit(timed, env, n, seed).result()
 
 
-PACKAGES = ["mujoco", "box2d", "flappy-bird-gymnasium"]
+PACKAGES = ["mujoco", "box2d", "MinAtar", "flappy-bird-gymnasium"]
 PARTS = {
     "focus_cost": (cost_trial, {"env": ["CartPole-v1", "Hopper-v5"], "n": [100, 1000]}),
-    "focus_kept": (kept_trial, {"env": list(TASKS), "kind": KINDS}),
+    "focus_kept": (kept_trial, {"env": TASKS, "kind": KINDS}),
+    "focus_unseen": (kept_trial, {"env": UNSEEN, "kind": ["none", "driven"]}),
     "focus_faint": (
         faint_trial,
         {"env": ["Pendulum-v1", "LunarLander-v3"], "cost": COSTS},
