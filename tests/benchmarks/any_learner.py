@@ -86,6 +86,7 @@ PARTS = {
     "focus_ppo": grids("PPO", {"CartPole-v1": 30_000, "Hopper-v5": 60_000}),
     "focus_dqn": grids("DQN", dict.fromkeys(CHOSEN, 40_000)),
     "focus_sac": grids("SAC", {"Pendulum-v1": 10_000}),
+    "focus_sac_reacher": grids("SAC", {"Reacher-v5": 10_000}),
 }
 
 if __name__ == "__main__":
