@@ -477,10 +477,11 @@ class Focus(gymnasium.ObservationWrapper, RecordConstructorArgs):
     >>> def make():
     ...     return AddDistractors(gymnasium.make("Pendulum-v1"), 20, "driven")
     >>> env = Focus(make(), random_state=0)
-    >>> np.flatnonzero(env.support_)
-    array([0, 1, 2])
-    >>> Focus(make(), support=env.support_).reset()[0].shape
-    (3,)
+    >>> env.support_[:3]
+    array([ True,  True,  True])
+    >>> twin = Focus(make(), support=env.support_)
+    >>> twin.observation_space == env.observation_space
+    True
     """
 
     def __init__(

@@ -30,7 +30,7 @@ from .tuning import Folds
 PENALTIES = np.logspace(-3, 4, 15)
 SURE = 2.0  # the z-score of held-out gain that a trend needs, since it costs invariance
 CHANCE = 0.1  # that any of d distractors passes the strictest test
-LEVELS = 3  # of that test. Under the loosest, each one has that chance
+LEVELS = 4  # of that test. Under the third, each has that chance; the last admits all
 SLIGHT = 0.01  # the penalty that makes least squares unique
 MOST_WORK = 2e9  # rows times features squared
 FEWEST_ROWS = 3000  # that it looks at, however many features there are
@@ -124,7 +124,7 @@ def _sure_slopes(log: Log, n_actions: int) -> Array:
     parts = [log.take(rows) for rows in log.by_action() if len(rows) > 2]
     squares = sum(map(squared_t_values, parts), np.zeros((targets, d)))
     p_values = chi2.sf(squares, max(len(parts), 1))
-    levels = np.geomspace(CHANCE / d, CHANCE, LEVELS)
+    levels = [*np.geomspace(CHANCE / d, CHANCE, LEVELS - 1), 1]
     for (level, most), target in product(enumerate(levels), range(targets)):
         sure = p_values[target] < most
         for part in parts if sure.any() else []:
