@@ -34,7 +34,7 @@ check: lint ## The lint, and the quick tests
 lint: $(READY) ## The chapters' cells too
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	rm -rf _build/lint && mkdir -p _build/lint && cp book/*.md _build/lint
+	rm -rf _build/lint && mkdir -p _build/lint && cp $$(grep -l '{code-cell}' book/*.md) _build/lint
 	$(BIN)/jupytext -q --to ipynb _build/lint/*.md
 	$(BIN)/ruff check --ignore D,B905 _build/lint/*.ipynb
 	$(BIN)/ruff format --check _build/lint/*.ipynb
