@@ -50,8 +50,10 @@ def test_bad_input():
         AddDistractors(game(), 3, "loud")
     with pytest.raises(TypeError, match="Box"):
         AddDistractors(gymnasium.make("FrozenLake-v1"), 3)
-    with pytest.raises(TypeError, match="Discrete"):
-        AddDistractors(gymnasium.make("Pendulum-v1"), 3, "driven")
+    switches = gymnasium.Wrapper(game())
+    switches.action_space = gymnasium.spaces.MultiBinary(2)
+    with pytest.raises(TypeError, match="Discrete and Box"):
+        AddDistractors(switches, 3, "driven")
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
