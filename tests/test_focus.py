@@ -19,6 +19,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import lfilter
 from scipy.stats import pearsonr
+from test_observation import SPACES
 
 from metricrl import AddDistractors, Focus
 from metricrl.control import focus
@@ -281,23 +282,6 @@ def test_it_takes_any_actions_and_leaves_their_generator_alone(actions):
         for s in (untouched, env.action_space)
     ]
     assert np.array_equal(*draws)
-
-
-PARTS = st.sampled_from(
-    [
-        spaces.Discrete(4, start=-1),
-        spaces.MultiDiscrete([2, 3]),
-        spaces.MultiBinary(3),
-        spaces.Box(0, 255, (2, 2, 1), np.uint8),
-        spaces.Box(1e6, 1e6 + 1, (2,), np.float64),
-        spaces.Box(-np.inf, 0, (2,)),
-    ]
-)
-SPACES = (
-    PARTS
-    | st.lists(PARTS, min_size=2, max_size=2).map(spaces.Tuple)
-    | st.fixed_dictionaries({"a": PARTS, "b": PARTS}).map(spaces.Dict)
-)
 
 
 @given(SPACES, st.data())

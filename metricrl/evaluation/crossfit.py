@@ -23,11 +23,19 @@ TESTED_ROWS = 2000  # rows on which to test whether the actions were taken at ra
 WIDEST = 300  # columns that a tree chooses among
 LABELS = 100  # of the actions; rarer ones share a column
 TREE_ROWS = 20_000  # that the propensities' trees are grown on, at most
-FEW_TAKEN = 10  # rows of an action, under which no state can be seen to sway it
 FOREST_ROWS = 2000  # of those, for each tree of the forest
+FEW_TAKEN = 10  # rows of an action, under which no state can be seen to sway it
 TREES = 40
 NEIGHBOURHOODS = 200
 FOLDS = 5
+#: The options that the boosted trees of rewards and of actions share.
+BOOSTING = {
+    "learning_rate": 0.2,
+    "max_bins": 64,
+    "early_stopping": True,
+    "validation_fraction": 0.2,
+    "n_iter_no_change": 5,
+}
 
 
 def _indicators(labels: Array) -> OneHotEncoder:
@@ -76,13 +84,7 @@ def forecast_rewards(
         return np.hstack([Z[rows], marks.transform(actions[rows, None]), agrees.T])
 
     trees = HistGradientBoostingRegressor(
-        learning_rate=0.2,
-        max_leaf_nodes=8,
-        max_bins=64,
-        early_stopping=True,
-        validation_fraction=0.2,
-        n_iter_no_change=5,
-        random_state=seed,
+        max_leaf_nodes=8, random_state=seed, **BOOSTING
     )
     for fit, held in folds(groups, seed):
         if len(fit) < trees.min_samples_leaf:  # the mean is all that they can teach
@@ -143,14 +145,7 @@ def _forest(n: int, d: int, seed: int) -> RandomForestClassifier:
 def _boosted_trees(seed: int) -> HistGradientBoostingClassifier:
     """Return deep trees, which can follow a curved rule."""
     return HistGradientBoostingClassifier(
-        learning_rate=0.2,
-        max_iter=200,
-        max_bins=64,
-        l2_regularization=1.0,
-        early_stopping=True,
-        validation_fraction=0.2,
-        n_iter_no_change=5,
-        random_state=seed,
+        max_iter=200, l2_regularization=1.0, random_state=seed, **BOOSTING
     )
 
 

@@ -106,12 +106,12 @@ def _calendar(column: Column) -> list[Array]:
     if column.kind.name == "labels" or column.gaps.all():
         return []
     usual = np.nanmedian(column.values)
-    units = [u for u in (1, 1e3, 1e6, 1e9) if 5e8 < usual / u < 5e9]
-    if column.kind.name == "numbers" and not units:
+    units = [1.0]
+    if column.kind.name == "numbers":
+        units = [u for u in (1, 1e3, 1e6, 1e9) if 5e8 < usual / u < 5e9]
+    if not units:
         return []
-    seconds = np.nan_to_num(column.values, nan=usual) / (
-        units[0] if column.kind.name == "numbers" else 1
-    )
+    seconds = np.nan_to_num(column.values, nan=usual) / units[0]
     hour, weekday, day, month = encoder.calendar(seconds).values()
     hour = np.floor(hour)
     return [hour, 24 * weekday + hour, weekday, day, seconds // encoder.DAY, month]

@@ -22,9 +22,7 @@ from .crossfit import FOLDS
 from .doubts import leakage
 from .judge import Judge
 
-RARE = (
-    0.05  # the share of episodes that may end with no flag, as where logs were joined
-)
+RARE = 0.05  # the share of episodes that may end with no flag, as in joined logs
 
 
 def compare_returns(

@@ -4,6 +4,7 @@ A single decision is an episode of one step. Longer ones also get a second estim
 """
 
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from ..data.decisions import Decisions, find_copies
 from ..data.hashing import number_rows
 from ..data.returns import return_bounds, returns_to_go
 from ..data.tables import Table, as_numbers, read_table
-from ..regression.support import find_support
+from ..regression.support import Support, find_support
 from ..validation import Array
 from .candidates import conclude, rare_actions, weigh, with_constants
 from .comparison import Comparison, Doubt
@@ -51,13 +52,17 @@ class Judge:
         self.returns = returns_to_go(log.rewards, gamma * ~log.ends)
         self.discounts = gamma**log.step
         self.states, self.sources, self.Z = self._encode()
-        rng = np.random.default_rng(seed)
-        units = log.episode if self.sequential else log.groups
-        self.support = find_support(self.states, log.actions, units, rng)
         self.estimated = self._estimate_propensities()
         self.draws = self._count_draws()
         if self.sequential:
             self.future = Evaluator(self.states, log, self.groups, gamma, seed)
+
+    @cached_property
+    def support(self) -> Support:
+        """Where the log has tried each action. A lone value of decisions needs none."""
+        log, rng = self.log, np.random.default_rng(self.seed)
+        units = log.episode if self.sequential else log.groups
+        return find_support(self.states, log.actions, units, rng)
 
     def compare(
         self, chosen: dict[str, Array], known: Sequence[Doubt], constants: bool = True
@@ -105,12 +110,8 @@ class Judge:
 
     def _encode(self) -> tuple[Array, list[Any], Array]:
         """Return the states as numbers, their columns, and both with their levels."""
-        log, table, units, targets = (
-            self.log,
-            self.table,
-            self.groups,
-            [self.log.rewards],
-        )
+        log, table = self.log, self.table
+        units, targets = self.groups, [log.rewards]
         if self.sequential:  # the step's number is a feature, for any time limit
             table = table | read_table({"the step's number": log.step})
             units, targets = log.episode, [log.rewards, self.returns]

@@ -82,19 +82,17 @@ def _sources(policy: Any, features: Any) -> list[Any]:
 
 def _beside_the_metric(policy: Any) -> dict[str, list[Any]]:
     """Name the columns that can move an action with no weight, for each reason."""
-    features, trend = np.arange(policy.metric_[-1].n_features_in_), []
+    trend, table = [], range(0)
     if getattr(policy, "trend_", None) is not None:
         sizes = np.linalg.norm(policy.trend_, axis=0)
         trend = np.argsort(-sizes)[: np.count_nonzero(sizes)].tolist()
-    is_table = hasattr(policy, "_round") and policy._round.q.table is not None
+    if hasattr(policy, "_round") and policy._round.q.table is not None:
+        table = range(policy.metric_[-1].n_features_in_)
+    mask = policy._support.deciders() if policy._support else []
     reasons = {
         "Q also has a linear trend in": trend,
-        "The policy keeps to the actions that the log tried, by": (
-            policy._support.deciders() if policy._support else []
-        ),
-        "States recur, so Q also has a value for each, by": features
-        if is_table
-        else [],
+        "The policy keeps to the actions that the log tried, by": mask,
+        "States recur, so Q also has a value for each, by": table,
     }
     return {words: _sources(policy, each) for words, each in reasons.items()}
 

@@ -21,7 +21,7 @@ def fingerprints(X: ArrayLike, y: Array) -> Array:
     some = columns[:: 1 + len(columns) // 32]  # at most 32 columns
     hashes = np.zeros(len(y), np.uint32)
     for batch in gen_batches(len(y), BATCH):
-        rows = np.arange(len(y))[batch]
+        rows = np.arange(batch.start, batch.stop)
         table = read_table({name: take_rows(cells, rows) for name, cells in some})
         numbers = np.column_stack([*map(_numbers, table.values()), y[batch]])
         hashes[batch] = [crc32(row.tobytes()) for row in numbers]

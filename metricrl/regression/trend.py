@@ -103,9 +103,10 @@ def find_trend(
 def _misses(log: Log, rng: np.random.Generator) -> Array:
     """Return each row's held-out squared errors, (levels, n, penalties, targets)."""
     missed = np.tile(log.Y[:, None], (LEVELS, 1, len(PENALTIES), 1))
+    by_action = log.by_action()
     for fold in hold_out(np.asarray(log.groups), RIDGE_FOLDS, rng):
         slopes = _sure_slopes(log.take(~fold), log.actions.max() + 1)
-        for rows in log.by_action():
+        for rows in by_action:
             held, rest = rows[fold[rows]], rows[~fold[rows]]
             if len(rest) and len(held):
                 centred = log.Z[held] - log.Z[rest].mean(axis=0)
