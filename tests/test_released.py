@@ -15,6 +15,7 @@ import pandas as pd
 import pytest
 from sklearn.base import clone
 
+from metricrl import estimate_value
 from metricrl.__main__ import main
 from metricrl.plots import plot_figure2
 
@@ -113,6 +114,14 @@ def test_a_pickled_report_opens_and_prints_as_it_did(name):
     report = pickle.loads(pickled)
     assert str(report) == printed
     assert len(report.policy.predict(report.states)) == len(report.states)
+
+
+def test_a_pickled_policy_knows_the_rows_that_it_was_fitted_on():
+    report = pickle.loads(KEPT["adfede8"]["reports"]["decisions"][0])
+    _, rewards, actions = report.policy._rows
+    log = {"actions": actions, "probabilities": 0.5}
+    with pytest.warns(UserWarning, match="was fitted on"):
+        estimate_value(report.policy, report.states, rewards, **log)
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from sklearn.compose import make_column_transformer
 from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 from statsmodels.api import OLS
 
@@ -144,3 +145,10 @@ def test_a_target_encoder_works_beside_a_metric(groups):
     assert np.array_equal(
         q, policy.fit(X, y, actions=actions, groups=groups).q_values(X)
     )
+
+
+def test_a_target_encoder_whose_folds_take_no_groups_is_refused_by_name():
+    X, actions = np.random.default_rng(0).integers(3, size=(60, 2)), np.arange(60) % 2
+    parts = (TargetEncoder(cv=KFold(3)), [0]), (QMetric(), [1])
+    with pytest.raises(ValueError, match="GroupKFold"):
+        KernelPolicy(make_column_transformer(*parts)).fit(X, X[:, 1], actions=actions)

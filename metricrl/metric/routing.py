@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn import config_context
 from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import GroupKFold
+from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 from sklearn.preprocessing import TargetEncoder
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import has_fit_parameter
@@ -124,7 +124,8 @@ def _fit_step(step: Any, X: Any, y: Array, metadata: Any, transform: bool) -> An
     Routing is scikit-learn's one way into every kind of composite, so it is on for a
     step that takes any.
     """
-    if any(isinstance(part, TargetEncoder) for part in _parts(step)):
+    encoders = [part for part in _parts(step) if isinstance(part, TargetEncoder)]
+    if encoders:
         metadata = {"groups": np.arange(len(y))} | metadata  # routing needs some
     names = {name for name in metadata if has_fit_parameter(step, name)}
     # An estimator that has no routing says so, and takes nothing by it.
@@ -135,6 +136,11 @@ def _fit_step(step: Any, X: Any, y: Array, metadata: Any, transform: bool) -> An
         for method in ("fit", "fit_transform") if transform else ("fit",):
             names |= get_routing_for_object(step).consumes(method, list(metadata))
     wanted = {name: metadata[name] for name in names}
+    if wanted and any(isinstance(e.cv, KFold | StratifiedKFold) for e in encoders):
+        raise ValueError(  # scikit-learn 1.9 would raise KeyError("groups")
+            f"A TargetEncoder beside a step that takes {sorted(wanted)} needs folds "
+            "that take groups. Leave its cv a number, or give it a GroupKFold."
+        )
     with config_context(enable_metadata_routing=bool(wanted)):
         if transform and hasattr(step, "fit_transform"):
             return step.fit_transform(X, y, **wanted)

@@ -1,5 +1,8 @@
 """Recognise the rows that a policy was fitted on, which would bias its value."""
 
+from contextlib import suppress
+from datetime import date
+from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -7,33 +10,42 @@ from numpy.typing import ArrayLike
 from sklearn.pipeline import Pipeline
 from sklearn.utils import gen_batches
 
-from ..data.cells import EPOCH, Column
-from ..data.encoder import DAY
-from ..data.tables import columns_of, read_table, take_rows
+from ..data.tables import columns_of, take_rows
 from ..validation import Array
 
-BATCH = 50_000  # rows that are read at once, to spare memory
+BATCH = 50_000  # rows that are hashed at once, to spare memory
 
 
 def fingerprints(X: ArrayLike, y: Array) -> Array:
-    """Hash each row's reward with some of its cells. A fit keeps this as ``_seen``."""
-    columns = list(columns_of(X).items())
+    """Hash each row's reward with some of its cells. A fit keeps this as ``_seen``.
+
+    Pickles hold these hashes, so they are a stored format. Each cell is taken alone,
+    and not read by its column's kind, so a row hashes alike among any other rows.
+    """
+    columns = list(columns_of(X).values())
     some = columns[:: 1 + len(columns) // 32]  # at most 32 columns
     hashes = np.zeros(len(y), np.uint32)
     for batch in gen_batches(len(y), BATCH):
         rows = np.arange(batch.start, batch.stop)
-        table = read_table({name: take_rows(cells, rows) for name, cells in some})
-        numbers = np.column_stack([*map(_numbers, table.values()), y[batch]])
-        hashes[batch] = [crc32(row.tobytes()) for row in numbers]
+        numbers = [_numbers(take_rows(column, rows)) for column in some]
+        table = np.column_stack([*numbers, y[batch]])
+        hashes[batch] = [crc32(row.tobytes()) for row in table]
     return hashes
 
 
-def _numbers(column: Column) -> Array:
-    """Return a column as pickles hold its hashes: dates as days, and labels as NaN."""
-    if column.kind.name == "labels":
-        return np.full(len(column.gaps), np.nan)
-    days = column.kind.name != "numbers"
-    return column.values // DAY + EPOCH.toordinal() if days else column.values
+def _numbers(column: Any) -> Array:
+    """Return cells as floats: dates as days, and text and gaps as NaN."""
+    cells = np.asarray(column)
+    if cells.dtype.kind not in "fiub":
+        each = column.to_pylist() if hasattr(column, "to_pylist") else column
+        cells = np.array([_number(cell) for cell in each])
+    return np.where(np.isfinite(cells), cells.astype(float), np.nan)
+
+
+def _number(cell: Any) -> float:
+    with suppress(TypeError, ValueError):
+        return float(cell.toordinal() if isinstance(cell, date) else cell)
+    return np.nan
 
 
 def was_fitted_on(policy: object, X: ArrayLike, y: Array) -> bool:
