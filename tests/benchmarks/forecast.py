@@ -13,6 +13,7 @@ It needs highway-env and flappy-bird-gymnasium.
 """
 
 import warnings
+from copy import deepcopy
 
 import gymnasium
 from control_protocol import final_return, make, train
@@ -59,8 +60,9 @@ def trial(env, seed):
     steps, episodes, developed = TASKS[env]
     world = world_of(env)
     short, _ = train(world, "Q metric", steps // 4, seed + 1)
-    world.action_space.seed(seed)
-    players = {"random": lambda _: world.action_space.sample()}
+    actions = deepcopy(world.action_space)  # highway-env makes a new one at each reset
+    actions.seed(seed)
+    players = {"random": lambda _: actions.sample()}
     for agent in ("Q metric", "no metric"):
         players[agent] = train(world, agent, steps, seed)[0].act
     with warnings.catch_warnings(action="ignore"):  # of states far outside the log
