@@ -32,7 +32,12 @@ LEARNERS = {
 }
 DISTRACTORS, BINS, RANDOM_STEPS = 96, 5, 4000
 CHECKS, EPISODES = 10, 3  # the policy is scored so often, on so many new episodes
-SEED, PILOT_SEED = 861_203, 7
+SEEDS = {
+    "dqn_tasks": 7,
+    "focus_ppo": 390_517,
+    "focus_dqn": 861_203,
+    "focus_sac": 390_517,
+}
 
 
 def make(learner, env, view):
@@ -83,16 +88,15 @@ CHOSEN = ["Pendulum-v1", "InvertedPendulum-v5"]
 TRIED = ["CartPole-v1", *CHOSEN, "Reacher-v5", "Swimmer-v5"]
 PARTS = {
     "dqn_tasks": grids("DQN", dict.fromkeys(TRIED, 40_000), ["clean", "distracted"]),
-    "focus_ppo": grids("PPO", {"CartPole-v1": 30_000, "Hopper-v5": 60_000}),
+    "focus_ppo": grids("PPO", {"CartPole-v1": 30_000, "Hopper-v5": 120_000}),
     "focus_dqn": grids("DQN", dict.fromkeys(CHOSEN, 40_000)),
-    "focus_sac": grids("SAC", {"Pendulum-v1": 10_000}),
-    "focus_sac_reacher": grids("SAC", {"Reacher-v5": 10_000}),
+    "focus_sac": grids("SAC", {"Pendulum-v1": 20_000, "Reacher-v5": 20_000}),
 }
 
 if __name__ == "__main__":
     args = flags(__doc__, list(PARTS), trials=5)
     for name in args.only:
         benchmark = Benchmark(name, ["stable-baselines3", "torch", "mujoco"])
-        trials, seed = (3, PILOT_SEED) if name == "dqn_tasks" else (args.trials, SEED)
-        options = {"trials": trials, "seed": seed, "jobs": args.jobs}
+        trials = 3 if name == "dqn_tasks" else args.trials
+        options = {"trials": trials, "seed": SEEDS[name], "jobs": args.jobs}
         benchmark.record(benchmark.run(trial, PARTS[name], **options))
