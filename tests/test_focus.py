@@ -132,6 +132,14 @@ def a_wind(x, action, env):
     x[0] += 0.2 * env.before[1]
 
 
+def a_current(x, action, env):
+    x[0] += 0.15 * env.before[1] * action
+
+
+def a_friction(x, action, env):
+    x[0] += 0.15 * env.before[1] * env.before[0].clip(-2, 2)
+
+
 def a_gauge(x, action, env):
     x[1] += 0.3 * abs(env.before[0])
 
@@ -170,6 +178,8 @@ RULES = {
     for rule in (a_wind, a_gauge, a_goal, a_timer, a_season, a_constant, a_duplicate)
 } | {
     "a_wrist": a_wrist,
+    "a_current": a_current,
+    "a_friction": a_friction,
     "a_delayed_cost": a_delayed_cost,
     "a_faint_price": lambda x, action, env: 0.01 * x[1] * action,
     "a_faint_factor": lambda x, action, env: 0.01 * x[1] * x[0],

@@ -306,12 +306,14 @@ def causes(
 
     That is their own next values, termination, and the reward. A slow cause shows in
     the change of a residual, and a delayed one in its discounted sum. It may only scale
-    a feature or an action, as a price does. The m features are given by the traits of
-    their `own` motion, and by those of their `whole` level.
+    a feature or an action, as friction or a price does. The m features are given by the
+    traits of their `own` motion, and by those of their `whole` level.
     """
     basis, codes = regressors(play, motion, kept), play.codes
     R = less(motion.surprises[:, kept], basis)
-    of_motion = strongest(traits(R, play.changes(R)), own, motion.common)
+    scaled = (R * factor for factor in (motion.states[:, kept], *codes.T[..., None]))
+    series = chain(traits(R, play.changes(R)), scaled)
+    of_motion = strongest(series, own, motion.common)
 
     R = unexplained(play, motion, kept, basis)
     changes, later = play.changes(R), np.apply_along_axis(play.returns, 0, R)
