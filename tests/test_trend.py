@@ -76,8 +76,8 @@ def test_the_report_names_the_columns_of_a_trend(prices):
     assert "'ours'" in said and "'theirs'" in said
 
 
-def test_many_faint_effects_do_as_well_as_under_a_ridge_regression():
-    rng = np.random.default_rng(0)
+def behind_a_ridge_regression(rng):
+    """Return the accuracy that we lose to it, on a log with 200 faint effects."""
     X = rng.normal(size=(3000, 200))
     effect = X @ rng.normal(size=200) / 200**0.5
     states, y, actions = logged(X, effect, noise=0.5)
@@ -85,7 +85,14 @@ def test_many_faint_effects_do_as_well_as_under_a_ridge_regression():
     ridge = RidgeCV(np.logspace(-2, 4, 13))
     q = [ridge.fit(states[actions == a], y[actions == a]).predict(X) for a in (0, 1)]
     theirs = np.mean((q[1] > q[0])[N:] == (effect[N:] > 0))
-    assert accuracy(ours, X, effect) > theirs - 0.025  # four standard errors
+    return theirs - accuracy(ours, X, effect)
+
+
+def test_many_faint_effects_do_nearly_as_well_as_under_a_ridge_regression():
+    streams = np.random.default_rng(0).spawn(4)
+    # Over forty logs the gap is 0.006, with a deviation of 0.01. So this is three
+    # standard errors. A trend that never takes every feature is 0.027 behind.
+    assert np.mean(list(map(behind_a_ridge_regression, streams))) < 0.021
 
 
 def test_the_slopes_are_scikit_learns():
