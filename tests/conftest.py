@@ -1,3 +1,5 @@
+import os
+
 import matplotlib
 import numpy as np
 import pytest
@@ -7,6 +9,8 @@ from metricrl.control import round as rounds
 from metricrl.policy import kernel_ridge
 
 matplotlib.use("Agg")
+# Once pygame has drawn, it would catch SIGTERM, and a forked pool could not be ended.
+os.environ["SDL_NO_SIGNAL_HANDLERS"] = "1"
 settings.register_profile("quick", max_examples=30, derandomize=True, deadline=None)
 settings.load_profile("quick")
 
